@@ -1,0 +1,1 @@
+"""Exact nearest-neighbour search with the interface of a faiss flat index."""
