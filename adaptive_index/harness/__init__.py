@@ -1,0 +1,1 @@
+"""Vector files, data sets, side-by-side comparison, diagnostics and the paper's experiments."""
