@@ -23,6 +23,44 @@ class Adaptive:
         return scores
 
 
+class Covariance(Adaptive):
+    """`Adaptive`, with each column's variance cut by what the columns read before it have already explained."""
+
+    def fit(self, sample: np.ndarray) -> None:
+        from scipy.linalg.lapack import dpstrf  # slow to import, and no other ordering needs it
+
+        super().fit(sample)
+        centred = (sample - self.mean).astype(np.float64)
+        covariance = centred.T @ centred / len(sample)
+        # A row that is still alive is near the query in the columns read so far, not equal to it, so each counts as
+        # read with noise. That also keeps the matrix positive definite for constant columns and tiny samples.
+        noise = covariance.diagonal().mean() or 1.0
+        # Pivoted Cholesky takes the column with the most unexplained variance next; its diagonal holds the roots.
+        factor, pivots, _, _ = dpstrf(covariance + noise * np.eye(len(covariance)))
+        self.variance[pivots - 1] = factor.diagonal() ** 2 - noise
+
+
+class StableSample(Adaptive):
+    """`Adaptive`, with statistics from only as many rows as it takes: the sample doubles until the order settles."""
+
+    FIRST_SIZE = 32
+    SETTLED = 0.02  # how far a doubling may move the average column, as a share of the width
+
+    def fit(self, sample: np.ndarray) -> None:
+        probes = sample[-self.FIRST_SIZE :]
+
+        def ranks_from(size: int) -> np.ndarray:
+            Adaptive.fit(self, sample[:size])
+            self.rows_used = min(size, len(sample))
+            return self.scores(probes).argsort(kind="stable").argsort()
+
+        ranks = ranks_from(self.FIRST_SIZE)
+        while self.rows_used < len(sample):
+            before, ranks = ranks, ranks_from(2 * self.rows_used)
+            if np.abs(ranks - before).mean() <= self.SETTLED * sample.shape[1]:
+                break
+
+
 class Variance:
     """One order for all queries: the column that varies most comes first."""
 
@@ -55,4 +93,11 @@ class Random:
 
 @hookimpl
 def adaptive_index_orderings() -> Mapping[str, Callable[[], Ordering]]:
-    return {"adaptive": Adaptive, "variance": Variance, "natural": Natural, "random": Random}
+    return {
+        "adaptive": Adaptive,
+        "covariance": Covariance,
+        "stable-sample": StableSample,
+        "variance": Variance,
+        "natural": Natural,
+        "random": Random,
+    }
