@@ -1,0 +1,138 @@
+"""Puts similar rows side by side, so that a tile or a block is abandoned as one. It affects speed alone."""
+
+import numpy as np
+
+from . import simd
+from .compiling import kernel, step
+from .selecting import HIGHEST_KEY, count_up_to, cutoff
+from .simd import LANES
+from .threads import run
+
+_SAMPLE = 256
+_POWER_STEPS, _TWO_MEANS_STEPS = 2, 3
+
+
+def split_into_blocks(
+    points: np.ndarray, ids: np.ndarray, most: int, threads: int, stop: np.ndarray
+) -> list[np.ndarray]:
+    """Return groups of at most `most` ids. Cuts follow gaps in the data, so the sizes vary."""
+
+    def split(group: np.ndarray) -> list[np.ndarray]:
+        return [group] if len(group) <= most else np.split(group, [_split(points, group, 1, len(group))])
+
+    groups = [ids]
+    while max(map(len, groups)) > most:
+        groups = [half for halves in run(split, groups, threads, stop) for half in halves]
+    return groups
+
+
+def order_into_tiles(points: np.ndarray) -> np.ndarray:
+    """Return an order of the points in which each run of 16 is close together."""
+    order = np.arange(len(points))
+    _split(points, order, LANES, LANES)
+    return order
+
+
+@kernel
+def _split(points: np.ndarray, ids: np.ndarray, granule: int, smallest: int) -> int:
+    """Split `ids` in place at a multiple of `granule`, and go on in parts above `smallest`. Return the first cut."""
+    keys, spare = np.empty(len(ids) + LANES, np.int32), np.empty(len(ids) + 1, np.int64)
+    vectors = np.empty((3, points.shape[1]), np.float32)
+    pending = [(0, len(ids))]
+    first_cut = 0
+    while pending:
+        start, stop = pending.pop()
+        cut = start + _bisect(points, ids[start:stop], granule, vectors, keys, spare)
+        first_cut = first_cut or cut
+        for part in ((start, cut), (cut, stop)):
+            if part[1] - part[0] > smallest:
+                pending.append(part)
+    return first_cut
+
+
+@step
+def _bisect(
+    points: np.ndarray, ids: np.ndarray, granule: int, vectors: np.ndarray, keys: np.ndarray, spare: np.ndarray
+) -> int:
+    size = len(ids)
+    if size <= granule:
+        return size
+    mean, direction = vectors[0], vectors[1]
+    boundary = _find_direction(points, ids[:: 1 + size // min(_SAMPLE, 24 + size // 8)], mean, direction, vectors[2])
+    for i in range(size):
+        keys[i] = _ordered_bits(_along(points[ids[i]], mean, direction) - boundary)
+    simd.store(keys, size, simd.repeat(np.int32(HIGHEST_KEY)))
+    # A lopsided cut is limited, which bounds the depth.
+    left = min(max(count_up_to(keys, size, 0), size // 8), size - size // 8)
+    left = max(1, min((left + granule // 2) // granule, (size - 1) // granule)) * granule
+    limit = cutoff(keys, size, -HIGHEST_KEY, HIGHEST_KEY - 1, left, left)
+    ties = left - count_up_to(keys, size, limit - 1)
+    lefts = rights = 0
+    for i in range(size):
+        tied = (keys[i] == limit) & (ties > 0)
+        goes_left = (keys[i] < limit) | tied
+        ids[lefts] = spare[rights] = ids[i]
+        lefts, rights, ties = lefts + goes_left, rights + (not goes_left), ties - tied
+    for i in range(rights):
+        ids[lefts + i] = spare[i]
+    return lefts
+
+
+@step
+def _ordered_bits(value: float) -> int:
+    bits = np.float32(min(abs(value), 1e38) if value == value else 0.0).view(np.int32)
+    return -bits if value < 0 else bits
+
+
+@step
+def _find_direction(
+    points: np.ndarray, sample: np.ndarray, mean: np.ndarray, direction: np.ndarray, update: np.ndarray
+) -> float:
+    """Set the mean and a direction that parts the sample: the principal one, refined by two-means. Return the cut."""
+    for j in range(len(mean)):
+        mean[j] = update[j] = 0
+    for row in sample:
+        _add_offset(update, points[row], mean, 1 / len(sample))
+    for j in range(len(mean)):
+        mean[j] = update[j]
+        direction[j] = points[sample[0], j] - mean[j]
+    boundary = 0.0
+    for iteration in range(_POWER_STEPS + _TWO_MEANS_STEPS):
+        for j in range(len(mean)):
+            update[j] = 0
+        above = 0
+        for row in sample:
+            position = _along(points[row], mean, direction)
+            above += position > boundary
+            _add_offset(update, points[row], mean, position if iteration < _POWER_STEPS else position > boundary)
+        length = np.sqrt(_along_itself(update))
+        if not 0 < length < np.inf:
+            break
+        for j in range(len(mean)):
+            direction[j] = update[j] / length
+        if iteration >= _POWER_STEPS:  # halfway between the two sides' means
+            boundary = length * (1 / max(above, 1) - 1 / max(len(sample) - above, 1)) / 2
+    return boundary
+
+
+@step
+def _along(point: np.ndarray, mean: np.ndarray, direction: np.ndarray) -> float:
+    sums = simd.repeat(np.float32(0))
+    for j in range(0, len(point), LANES):
+        sums = simd.multiply_add(simd.load(point, j) - simd.load(mean, j), simd.load(direction, j), sums)
+    return simd.total(sums)
+
+
+@step
+def _along_itself(vector: np.ndarray) -> float:
+    sums = simd.repeat(0.0)
+    for j in range(0, len(vector), LANES):
+        values = simd.convert(simd.load(vector, j), np.float64)
+        sums = simd.multiply_add(values, values, sums)
+    return simd.total(sums)
+
+
+@step
+def _add_offset(target: np.ndarray, point: np.ndarray, mean: np.ndarray, weight: float) -> None:
+    for j in range(0, len(point), LANES):
+        simd.store(target, j, simd.multiply_add(simd.load(point, j) - simd.load(mean, j), weight, simd.load(target, j)))
