@@ -1,0 +1,35 @@
+"""faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`."""
+
+from typing import Any as _Any
+
+import faiss as _faiss
+
+from adaptive_index.faiss._functions import index_factory, knn
+from adaptive_index.flat.adoption import clone_index
+from adaptive_index.flat.files import deserialize_index, read_index, write_index
+from adaptive_index.flat.id_map import IndexIDMap, IndexIDMap2
+from adaptive_index.flat.index import IndexFlat, IndexFlatIP, IndexFlatL2
+
+__all__ = [
+    "IndexFlat",
+    "IndexFlatIP",
+    "IndexFlatL2",
+    "IndexIDMap",
+    "IndexIDMap2",
+    "clone_index",
+    "deserialize_index",
+    "index_factory",
+    "knn",
+    "read_index",
+    "write_index",
+]
+__all__ += [name for name in dir(_faiss) if not name.startswith("_") and name not in __all__]
+
+
+def __getattr__(name: str) -> _Any:
+    # This package has a `__path__` of its own. With faiss's, `adaptive_index.faiss.swigfaiss` would load faiss twice.
+    return getattr(_faiss, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *dir(_faiss)})

@@ -1,0 +1,29 @@
+"""The replaced faiss functions that exist only in the swap."""
+
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptive_index.flat.adoption import adopted
+from adaptive_index.flat.errors import InputError
+from adaptive_index.flat.inputs import as_integer, as_vectors
+from adaptive_index.flat.scans import engine_for, nearest
+from adaptive_index.flat.settings import Settings
+
+
+def index_factory(d: int, description: str, *arguments: Any) -> Any:
+    """Build what `faiss.index_factory` builds: ours if it is flat or an id map over a flat index."""
+    return adopted(faiss.index_factory(as_integer(d, "d", 0), description, *arguments), Settings())
+
+
+def knn(
+    xq: ArrayLike, xb: ArrayLike, k: int, metric: int = faiss.METRIC_L2, metric_arg: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return D and I as an index of `xb` would, without copying `xb` into one."""
+    queries, rows, k = as_vectors(xq, None, "xq"), as_vectors(xb, None, "xb"), as_integer(k, "k", 1)
+    if queries.shape[1] != rows.shape[1]:
+        raise InputError(f"xq has {queries.shape[1]} columns, but xb has {rows.shape[1]}")
+    engine = engine_for(rows.shape[1], metric, float(np.float32(metric_arg)), Settings())
+    return nearest(engine, rows, queries, k) if engine else faiss.knn(queries, rows, k, metric, metric_arg)

@@ -1,0 +1,68 @@
+"""Turns what callers pass into what faiss and the engine take, or says what is wrong with it."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from adaptive_index.flat.errors import InputError
+
+FLOAT32 = np.dtype(np.float32)
+
+
+def as_integer(value: Any, name: str, least: int, most: int = 2**63 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise InputError(f"{name} must be at least {least}, not {number}")
+    if number > most:
+        raise InputError(f"{name} must be at most {most}, not {number}")
+    return number
+
+
+def as_vectors(x: Any, d: int | None, name: str = "x") -> np.ndarray:
+    """Return `x` as a C-contiguous native float32 matrix with `d` columns, without a copy if it is one."""
+    if type(x) is np.ndarray and x.dtype is FLOAT32 and x.flags.c_contiguous:
+        vectors = x
+    else:
+        vectors = _converted(x, FLOAT32, name)
+    if vectors.ndim != 2:
+        hint = f"; for one vector pass {name}.reshape(1, -1)" if vectors.ndim == 1 and vectors.size else ""
+        raise InputError(f"{name} must have one vector per row, but its shape is {vectors.shape}{hint}")
+    if vectors.shape[1] != d and d is not None:
+        raise InputError(f"{name} has {vectors.shape[1]} columns, but the index has d = {d}")
+    return vectors
+
+
+def as_ids(ids: ArrayLike | set[int], name: str, count: int | None = None) -> np.ndarray:
+    """Return `ids` as a C-contiguous int64 vector. Floats and bools are cast, as faiss casts them."""
+    vector = _converted(list(ids) if isinstance(ids, set | frozenset) else ids, np.int64, name)
+    if vector.ndim != 1 or count not in (None, len(vector)):
+        wanted = "a flat sequence of ids" if count is None else f"{count} ids, one per vector"
+        raise InputError(f"{name} must be {wanted}, but its shape is {vector.shape}")
+    return vector
+
+
+def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return an array on the memory of a caller's output argument."""
+    array = np.asarray(given)
+    if isinstance(given, list | tuple) or array.shape != shape or array.dtype != dtype or not array.flags.writeable:
+        raise InputError(
+            f"{name} must be a writable {np.dtype(dtype)} array of shape {shape}, "
+            f"not a {'' if array.flags.writeable else 'read-only '}{type(given).__name__} "
+            f"of {array.dtype} and shape {array.shape}"
+        )
+    return array
+
+
+def _converted(given: Any, dtype: DTypeLike, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(given)
+        if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
+            raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
+        return np.asarray(array, dtype, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} must be a dense array of real numbers: {error}") from error

@@ -1,0 +1,120 @@
+"""All that this package knows of faiss's SWIG layer. A "native" is a plain faiss index, which only we refer to.
+
+SWIG finds the C++ object behind a Python one by reading its `this` attribute. Our indexes answer with their native's,
+so each such read is a hand-over to C++, which may keep the pointer and change the rows unseen at any later time.
+"""
+
+import sys
+from typing import Any
+
+import faiss
+import numpy as np
+from faiss import swigfaiss
+
+Native = Any  # faiss's stubs leave out the `*_c` methods and most fields
+
+NATIVE_FLAT = (faiss.IndexFlat, faiss.IndexFlatL2, faiss.IndexFlatIP)
+NATIVE_ID_MAP = (faiss.IndexIDMap, faiss.IndexIDMap2)
+
+# These read an index and let go of it. Should a faiss release reach `this` some other way, speed is all that is lost.
+_BORROWERS = (swigfaiss.write_index.__code__, swigfaiss.clone_index.__code__)
+
+
+def taker_of_this() -> str | None:
+    """Name the function that is reading `this`, or return None if it only borrows. Call from the getter itself."""
+    code = sys._getframe(2).f_code
+    return None if code in _BORROWERS else code.co_qualname
+
+
+def flat_part(index: Native) -> Native | None:
+    """Return the native flat index that `index` is, or that it directly maps ids over. Subtypes do not count."""
+    if type(index) not in NATIVE_ID_MAP:
+        return index if type(index) in NATIVE_FLAT else None
+    inner = index.index and faiss.downcast_index(index.index)
+    if type(inner) not in NATIVE_FLAT:
+        return None
+    inner.referenced_objects = [index]  # the id map may own it
+    return inner
+
+
+def same_index(one: Native, other: Native) -> bool:
+    return int(one.this) == int(other.this)
+
+
+def rows_view(flat: Native) -> np.ndarray:
+    """Return the rows, read-only. The view is valid until the next change, and does not keep `flat` alive."""
+    d = flat.d
+    # Code that fills `codes` by hand sets `ntotal` apart from it.
+    count = min(flat.ntotal, flat.codes.size() // (4 * d)) if d > 0 else flat.ntotal
+    rows = _view(flat.get_xb(), count * d, np.float32).reshape(count, d)
+    rows.flags.writeable = False
+    return rows
+
+
+def ids_view(id_map: Native) -> np.ndarray:
+    """Return the id of each row, valid as `rows_view` is."""
+    vector = id_map.id_map
+    return _view(vector.data(), vector.size(), np.int64)
+
+
+def is_mapped(flat: Native) -> bool:
+    return not flat.codes.is_owned
+
+
+def own_rows(flat: Native) -> None:
+    """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
+    copy: Native = faiss.IndexFlat(flat.d)
+    copy.add_c(flat.ntotal, flat.get_xb())
+    flat.codes.swap(copy.codes)
+
+
+def point_id_map_at(id_map: Native, flat: Native) -> None:
+    owned = flat.thisown
+    id_map.index = flat  # SWIG takes this for a gift of the object
+    flat.thisown = owned
+    id_map.referenced_objects = [flat]
+
+
+def typed_selector(holder: Any, field: str) -> Any:
+    """Return the selector in a field of search parameters or of another selector, as the type it was made with.
+
+    SWIG gives the base class, with no downcast, but faiss keeps the Python object alive in the holder. Where that is
+    not found the base class is returned, which only costs time.
+    """
+    selector = getattr(holder, field)
+    if selector is not None:
+        kept = vars(holder)
+        for entry in (*kept.get("_sp_field_refs", {}).values(), *kept.get("referenced_objects", ())):
+            for candidate in entry if isinstance(entry, tuple) else (entry,):
+                if isinstance(candidate, faiss.IDSelector) and int(candidate.this) == int(selector.this):
+                    return candidate
+    return selector
+
+
+def listed_ids(selector: Any) -> np.ndarray:
+    """Return a view of the ids of an IDSelectorArray."""
+    return _view(selector.ids, selector.n, np.int64)
+
+
+def bitmap_bytes(selector: Any, most: int) -> np.ndarray:
+    """Return a view of the first bytes of an IDSelectorBitmap. Callers often give its length in bits, so ask for few."""
+    return _view(selector.bitmap, min(selector.n, most), np.uint8)
+
+
+def ask_selector(selector: Any, count: int, id_map: Native | None) -> np.ndarray:
+    """Return the rows that any selector accepts, by having C++ ask it about each."""
+    if id_map is not None:
+        selector = faiss.IDSelectorTranslated(id_map.id_map, selector)
+    # In no dimensions every row is at distance 0, so a range search lists the members without reading any data.
+    nothing, found = np.zeros(1, np.float32), faiss.RangeSearchResult(1)
+    threads = faiss.omp_get_max_threads()
+    try:
+        faiss.omp_set_num_threads(1)  # an OpenMP team hangs in a forked child
+        swigfaiss.range_search_L2sqr(faiss.swig_ptr(nothing), faiss.swig_ptr(nothing), 0, 1, count, 1, found, selector)
+    finally:
+        faiss.omp_set_num_threads(threads)
+    return _view(found.labels, int(_view(found.lims, 2, np.uint64)[1]), np.int64).copy()
+
+
+def _view(pointer: Any, count: int, dtype: type) -> np.ndarray:
+    return faiss.rev_swig_ptr(pointer, count) if count > 0 else np.empty(0, dtype)
