@@ -11,6 +11,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from adaptive_index.flat import AdaptiveFlatIndex
 from adaptive_index.hooks import hookimpl
 
 Answer = tuple[np.ndarray, np.ndarray]
@@ -20,7 +21,7 @@ _METRIC_NAMES = {getattr(faiss, name): name for name in dir(faiss) if name.start
 @hookimpl
 def adaptive_index_backends() -> Mapping[str, Callable[[int, int], Any]]:
     return {
-        "adaptive": _adaptive,
+        "adaptive": AdaptiveFlatIndex,
         "faiss-flat": Flat,
         "faiss-panorama": Panorama,
         "sklearn-brute": partial(ScikitLearn, "brute"),
@@ -36,12 +37,6 @@ def _require(backend: str, metric: int, *served: int) -> None:
     if metric not in served:
         offered = ", ".join(_METRIC_NAMES[known] for known in served)
         raise ValueError(f"{backend} cannot serve {_METRIC_NAMES.get(metric, f'metric {metric}')}, only {offered}")
-
-
-def _adaptive(d: int, metric: int) -> Any:
-    from adaptive_index.flat import AdaptiveFlatIndex
-
-    return AdaptiveFlatIndex(d, metric)
 
 
 def _paper_scan(d: int, metric: int) -> Any:
@@ -60,7 +55,7 @@ class Flat(faiss.IndexFlat):
     _SMALLEST_BATCH = 20
     _threshold_lock = threading.Lock()  # the threshold is one variable for the whole process
 
-    def search(self, x: Any, k: int, **options: Any) -> Answer:  # type: ignore[override]
+    def search(self, x: Any, k: int, **options: Any) -> Answer:
         if len(x) < self._SMALLEST_BATCH:
             return super().search(x, k, **options)
         with self._threshold_lock:

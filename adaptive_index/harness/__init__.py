@@ -1,1 +1,5 @@
 """Vector files, data sets, side-by-side comparison, diagnostics and the paper's experiments."""
+
+from adaptive_index.harness.comparison import compare
+
+__all__ = ["compare"]

@@ -1,0 +1,162 @@
+"""The `adaptive-index` command."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import faiss
+
+from adaptive_index import hooks
+from adaptive_index.engine import OrderingError
+from adaptive_index.harness import comparison, datasets, report
+from adaptive_index.harness.diagnosis import diagnose
+from adaptive_index.harness.ground_truth import write_ground_truth
+from adaptive_index.harness.timing import held_to
+from adaptive_index.harness.workload import METRICS, load_workload
+
+__all__ = ["main"]
+
+_FILES = ".npy, .npz, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, ann-benchmarks HDF5 or a faiss flat index"
+_DATA = f"a built-in set ({', '.join(datasets.NAMES)}) or a file: {_FILES}"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gets one line on standard error."""
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except (ValueError, OSError, ImportError, MemoryError, OrderingError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"adaptive-index: {str(cause) or type(error).__name__}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _compare(options: argparse.Namespace) -> None:
+    inputs = [Path(source) for source in (options.data, options.queries) if isinstance(source, str)]
+    for output in filter(None, (options.csv, options.plot)):
+        _require_writable(output, inputs)
+    figure = report.blank_figure(options.plot) if options.plot else None
+    settings = {name: getattr(options, name) for name in ("k", "metric", "backends", "orderings", "threads", "repeats")}
+    table = comparison.compare(options.data, options.queries, progress=True, **settings)
+    print(report.as_text(table))
+    if options.csv:
+        report.write_csv(table, options.csv)
+    if figure:
+        report.draw(table, figure)
+        figure.savefig(options.plot, dpi=150)
+
+
+def _search(options: argparse.Namespace) -> None:
+    _require_writable(options.output, [options.base, options.queries])
+    with held_to(options.threads):
+        rows, queries = write_ground_truth(
+            options.base, options.queries, options.output, options.k, options.metric, options.chunk_rows
+        )
+    print(f"Wrote the {options.k:,} nearest of {rows:,} rows for {queries:,} queries to {options.output}")
+
+
+def _diagnose(options: argparse.Namespace) -> None:
+    workload = load_workload(options.data, options.queries, options.metric)
+    print(f"{workload}, k = {options.k}\n", flush=True)
+    print(diagnose(workload, options.k))
+
+
+def _reproduce(options: argparse.Namespace) -> None:
+    from adaptive_index.harness.paper import reproduce
+
+    reproduce(options.output)
+
+
+def _plugins(options: argparse.Namespace) -> None:
+    for plugin in hooks.installed_plugins():
+        print(f"{plugin.name}: from {plugin.distribution} {plugin.version} ({plugin.entry_point.value})")
+        if plugin.error:
+            print(f"  failed to load: {plugin.error}")
+        for kind, names in (("orderings", plugin.orderings), ("backends", plugin.backends)):
+            if names:
+                print(f"  {kind}: {', '.join(names)}")
+
+
+def _require_writable(output: Path, inputs: list[Path]) -> None:
+    """Fail before the work, which may take hours."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"{output}: the output must be a file in a folder that exists")
+    if output.exists() and any(source.exists() and output.samefile(source) for source in inputs):
+        raise ValueError(f"{output}: the output would replace an input")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _file_or_count(text: str) -> str | int:
+    return _positive(text) if text.removeprefix("-").isdecimal() else text
+
+
+class _Names(argparse.Action):
+    """Takes names separated by spaces, commas or both."""
+
+    def __call__(self, parser: object, namespace: object, values: object, option: str | None = None) -> None:
+        assert isinstance(values, list)
+        setattr(namespace, self.dest, " ".join(values).replace(",", " ").split())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="adaptive-index", description="Exact nearest-neighbour search.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('adaptive-index')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(run=run)
+        return subparser.add_argument
+
+    def neighbours(add: Callable[..., object]) -> None:
+        add("-k", type=_positive, default=10, help="neighbours per query (default: 10)")
+        add("--metric", choices=METRICS, type=str.lower, help="default: the one that the file names, or else l2")
+
+    def sampled_queries(add: Callable[..., object]) -> None:
+        meaning = "a file of queries, or how many to use (default: up to 1000, the data's own or held out)"
+        add("--queries", type=_file_or_count, metavar="FILE|N", help=meaning)
+
+    add = command("compare", _compare, "time this index beside others on your vectors, and check their answers")
+    add("data", nargs="?", default="patches", metavar="DATA", help=f"{_DATA} (default: patches)")
+    sampled_queries(add)
+    neighbours(add)
+    usual, names = comparison.USUAL_BACKENDS, {"nargs": "+", "action": _Names, "metavar": "NAME"}
+    add("--backends", default=usual, help=f"as `plugins` lists them, or all (default: {', '.join(usual)})", **names)
+    add("--orderings", default=(), help="run the adaptive index once with each of these, or with all", **names)
+    add("--threads", type=_positive, default=1, metavar="N", help="threads for every backend (default: 1)")
+    add("--repeats", type=_positive, default=3, metavar="N", help="how often each timing is taken (default: 3)")
+    add("--csv", type=Path, metavar="FILE", help="also write every measured value")
+    add("--plot", type=Path, metavar="FILE", help="also draw the times, as .png, .svg or .pdf")
+
+    add = command("search", _search, "write the exact neighbours of each query, for a base of any size")
+    add("base", type=Path, metavar="BASE", help=_FILES)
+    add("queries", type=Path, metavar="QUERIES", help="the same kinds; may be BASE, if that holds queries too")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=".npz (ids and distances) or .ivecs (ids)")
+    neighbours(add)
+    add("--threads", type=_positive, default=faiss.omp_get_max_threads(), metavar="N", help="default: %(default)s")
+    add("--chunk-rows", type=_positive, metavar="N", help="rows in memory at once (default: 128 MiB of float32)")
+
+    add = command("diagnose", _diagnose, "measure what decides how much of your vectors a search must read")
+    add("data", metavar="DATA", help=_DATA)
+    sampled_queries(add)
+    neighbours(add)
+
+    add = command("reproduce", _reproduce, "regenerate the tables and figures of the ordering paper")
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="where the CSV and PNG files go")
+
+    command("plugins", _plugins, "list the installed orderings and backends, and where they came from")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

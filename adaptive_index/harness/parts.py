@@ -1,0 +1,45 @@
+"""Exact search over rows that come in parts, be they the chunks of a file or the shards of a cluster."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.hooks import ordering_source
+
+
+class Nearest(NamedTuple):
+    """The engine's answer, with ids that count across all parts. Scores stay float64: rounding would invent ties."""
+
+    scores: np.ndarray
+    ids: np.ndarray
+
+
+class Part:
+    """Some of the rows, with an engine of their own."""
+
+    def __init__(self, rows: np.ndarray, kind: Kind) -> None:
+        self.rows = rows
+        self.engine = Engine(rows.shape[1], Metric(kind), ordering_source("adaptive"))
+
+    def search(self, queries: np.ndarray, k: int, first_id: int, threads: int) -> Nearest:
+        scores, ids = self.engine.search(self.rows, queries, min(k, max(1, len(self.rows))), threads)
+        return Nearest(scores, np.where(ids < 0, -1, ids + first_id))
+
+
+def nothing_yet(queries: int, k: int) -> Nearest:
+    return Nearest(np.zeros((queries, k)), np.full((queries, k), -1))
+
+
+def merge(best: Nearest, more: Nearest, kind: Kind) -> Nearest:
+    """Keep as many as `best` holds: by score, then lowest id, and padding last, even behind an infinite score."""
+    scores, ids = np.hstack([best.scores, more.scores]), np.hstack([best.ids, more.ids])
+    order = np.lexsort((ids, -scores if kind == Kind.INNER_PRODUCT else scores, ids < 0))[:, : best.ids.shape[1]]
+    return Nearest(np.take_along_axis(scores, order, axis=1), np.take_along_axis(ids, order, axis=1))
+
+
+def rounded(best: Nearest, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+    """Return faiss's `(D, I)`."""
+    padding = np.finfo(np.float32).min if kind == Kind.INNER_PRODUCT else np.finfo(np.float32).max
+    with np.errstate(over="ignore"):
+        return np.where(best.ids < 0, padding, best.scores.astype(np.float32)), best.ids

@@ -1,0 +1,34 @@
+import math
+
+import numpy as np
+import pytest
+
+from adaptive_index.harness.diagnosis import diagnose
+from adaptive_index.harness.workload import load_workload
+
+
+def test_a_flat_sheet_in_many_dimensions_is_recognised():
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(size=(12_000, 4)) @ np.linalg.qr(rng.standard_normal((64, 4)))[0].T + 50
+    found = diagnose(load_workload(rows), 10)
+    assert found.participation_ratio == pytest.approx(4, abs=0.05)
+    assert found.components_95 == 4
+    assert found.intrinsic_dimension == pytest.approx(4, abs=0.5)
+    assert found.correlation == pytest.approx(np.abs(np.corrcoef(rows.T))[np.triu_indices(64, 1)].mean(), abs=0.01)
+    assert 0 < found.fraction_read < 0.3
+
+
+def test_independent_columns_share_the_variance_and_constant_ones_are_left_out():
+    rows = np.random.default_rng(0).standard_normal((5000, 12))
+    rows[:, 10:] = 0.1
+    found = diagnose(load_workload(rows), 10)
+    assert found.correlation < 0.03
+    assert found.participation_ratio == pytest.approx(10, abs=0.1)
+    assert found.components_95 == 10
+
+
+@pytest.mark.filterwarnings("error")
+def test_identical_rows_leave_the_statistics_undefined():
+    found = diagnose(load_workload(np.ones((30, 3))), 10)
+    assert all(map(math.isnan, (found.correlation, found.participation_ratio, found.intrinsic_dimension)))
+    assert str(found).count("n/a") == 3

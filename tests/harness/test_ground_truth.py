@@ -1,0 +1,85 @@
+import tracemalloc
+
+import faiss
+import numpy as np
+import pytest
+from faiss.contrib.vecs_io import ivecs_read
+
+from adaptive_index.harness import ground_truth
+from tests import oracle
+
+
+@pytest.fixture
+def search(tmp_path):
+    def run(rows, queries, k, metric=None, chunk_rows=None):
+        np.save(tmp_path / "base.npy", rows)
+        np.save(tmp_path / "queries.npy", queries)
+        paths = [tmp_path / name for name in ("base.npy", "queries.npy", "out.npz")]
+        ground_truth.write_ground_truth(*paths, k, metric, chunk_rows)
+        with np.load(paths[-1]) as out:
+            return out["distances"], out["ids"]
+
+    return run
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip"])
+@pytest.mark.parametrize(("chunk_rows", "k"), [(None, 10), (64, 10), (7, 10), (100, 400)])
+def test_any_chunking_gives_the_oracles_bits_ties_infinities_and_padding_included(
+    search, monkeypatch, metric, chunk_rows, k
+):
+    monkeypatch.setattr(ground_truth, "_QUERIES_AT_ONCE", 4)
+    rng = np.random.default_rng(0)
+    rows, queries = (rng.integers(-2, 3, (n, 3)).astype(np.float32) for n in (300, 9))
+    rows[5, 0], rows[150, 1], rows[299, 2] = np.nan, np.inf, -np.inf
+    np.testing.assert_equal(search(rows, queries, k, metric, chunk_rows), oracle.search(rows, queries, k, metric))
+
+
+def test_distances_that_only_float64_tells_apart_keep_their_order_across_chunks(search):
+    rows = np.array([[4096, 0.5], [4096, 0.25], [4096, 0]], np.float32)
+    distances, ids = search(rows, np.zeros((1, 2), np.float32), 3, chunk_rows=1)
+    assert len(set(distances[0])) == 1
+    assert ids.tolist() == [[2, 1, 0]]
+
+
+def test_float64_files_are_searched_as_stored(search):
+    rows = 1.7e9 + np.array([[3.0], [2], [1], [0]])
+    np.testing.assert_equal(search(rows, rows[-1:], 4), ([[0, 1, 4, 9]], [[3, 2, 1, 0]]))
+
+
+def test_cosine_ignores_length_and_scores_a_zero_row_as_unrelated(search):
+    similarities, ids = search(np.array([[-9, 0], [0, 0], [30, 40], [1, 0]]), np.array([[2, 0]]), 4, "cosine")
+    assert ids.tolist() == [[3, 2, 1, 0]]
+    np.testing.assert_allclose(similarities, [[1, 0.6, 0, -1]])
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_memory_follows_the_chunk_and_not_the_base(tmp_path, save):
+    rows = np.random.default_rng(0).integers(0, 9, (200_000, 32), np.uint8)
+    save(tmp_path / "set.npz", base=rows, queries=rows[-2:])
+    arguments = (tmp_path / "set.npz", tmp_path / "set.npz", tmp_path / "out.npz", 1, None, 2000)
+    ground_truth.write_ground_truth(*arguments)  # loads the kernels
+    tracemalloc.start()
+    try:
+        ground_truth.write_ground_truth(*arguments)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < rows.nbytes / 2
+    assert np.load(tmp_path / "out.npz")["ids"].tolist() == [[199_998], [199_999]]
+
+
+def test_an_id_map_gives_its_own_ids_and_metric_and_ivecs_refuses_ids_that_do_not_fit(tmp_path):
+    index = faiss.IndexIDMap(faiss.IndexFlatIP(1))
+    paths = [tmp_path / name for name in ("index", "queries.npy", "out.ivecs")]
+    np.save(paths[1], [[1.0]])
+    index.add_with_ids(np.array([[1.0], [2.0]]), np.array([70, 80]))
+    faiss.write_index(index, str(paths[0]))
+    ground_truth.write_ground_truth(*paths, 3, None)
+    assert ivecs_read(paths[2]).tolist() == [[80, 70, -1]]
+
+    index.add_with_ids(np.array([[3.0]]), np.array([2**40]))
+    faiss.write_index(index, str(paths[0]))
+    with pytest.raises(ValueError, match=f"id {2**40} does not fit"):
+        ground_truth.write_ground_truth(*paths, 3, None)
+    assert ivecs_read(paths[2]).tolist() == [[80, 70, -1]]
+    assert sorted(tmp_path.iterdir()) == sorted(paths)

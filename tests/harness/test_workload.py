@@ -1,0 +1,52 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from adaptive_index.harness.workload import load_workload
+
+ROWS = np.random.default_rng(0).standard_normal((200, 4)).astype(np.float32)
+
+
+@pytest.mark.parametrize(("queries", "count"), [(None, 20), (np.int64(3), 3)])
+def test_held_out_queries_leave_the_base(queries, count):
+    workload = load_workload(pd.DataFrame(ROWS), queries)
+    assert len(workload.queries) == count
+    assert sorted(map(tuple, [*workload.base, *workload.queries])) == sorted(map(tuple, ROWS))
+
+
+def test_queries_come_from_the_data_unless_others_are_given(tmp_path):
+    np.savez(tmp_path / "both.npz", base=ROWS, queries=ROWS[:9] + 1)
+    np.save(tmp_path / "other.npy", ROWS[:2] + 2)
+    for queries, expected in ((None, ROWS[:9] + 1), (4, ROWS[:4] + 1), (tmp_path / "other.npy", ROWS[:2] + 2)):
+        workload = load_workload(tmp_path / "both.npz", queries)
+        np.testing.assert_array_equal(workload.base, ROWS)
+        np.testing.assert_array_equal(workload.queries, expected)
+
+
+def test_the_metric_is_the_files_unless_another_is_given(tmp_path):
+    for distance in ("angular", "jaccard"):
+        with h5py.File(tmp_path / f"{distance}.hdf5", "w") as file:
+            file["train"], file["test"], file.attrs["distance"] = [[3, 4], [0, 0]], [[0, 2]], distance
+    angular = load_workload(tmp_path / "angular.hdf5")
+    assert angular.metric == "cosine"
+    np.testing.assert_allclose([*angular.base, *angular.queries], [[0.6, 0.8], [0, 0], [0, 1]])
+    assert load_workload(tmp_path / "jaccard.hdf5", metric="l2").base[0].tolist() == [3, 4]
+    with pytest.raises(ValueError, match="the file's metric 'jaccard'"):
+        load_workload(tmp_path / "jaccard.hdf5")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((ROWS, ROWS[:, :3]), "queries have 3 dimensions, but the base has 4"),
+        ((ROWS, 200), "cannot hold out 200 queries from 200 rows"),
+        ((ROWS, 0), "at least 1"),
+        ((ROWS[:0],), r"shape is \(0, 4\)"),
+        (([[1, 2], [np.nan, 0], [1e39, 0]],), r"row 1 holds NaN .* \(2 such rows"),
+        ((ROWS, None, "l3"), "unknown metric 'l3'"),
+    ],
+)
+def test_bad_input_gets_its_cause(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        load_workload(*arguments)
