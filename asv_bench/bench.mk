@@ -1,0 +1,37 @@
+# The asv targets; docs/benchmarks.md explains them and their variables.
+
+RANGE ?= HEAD --max-count=3
+BASE ?= HEAD~1
+TIP ?= HEAD
+FACTOR ?= 1.3
+
+ASV = BENCH_DATA="$(if $(DATA),$(shell cd "$(DATA)" && pwd || echo "$(DATA)"))" \
+	BENCH_BACKENDS="$(BACKENDS)" BENCH_ORDERINGS="$(ORDERINGS)" \
+	$(BIN)/asv --config asv_bench/asv.conf.json
+ASV_OPTIONS = --show-stderr $(if $(ONLY),--bench '$(value ONLY)')
+
+.PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-environment
+
+bench: bench-machine
+	$(ASV) run --python=same $(ASV_OPTIONS)
+
+bench-smoke: bench-machine
+	BENCH_SMALLEST=1 $(ASV) run --python=same --quick $(ASV_OPTIONS)
+
+# A commit without a pyproject.toml has nothing to build. A failed benchmark still lets the rest be published.
+bench-history: bench-environment
+	git rev-list --first-parent $(RANGE) -- > asv_bench/.asv/range
+	for commit in $$(cat asv_bench/.asv/range); do \
+		if git cat-file -e $$commit:pyproject.toml 2> /dev/null; then echo $$commit; fi; \
+	done > asv_bench/.asv/commits
+	$(ASV) run HASHFILE:.asv/commits $(ASV_OPTIONS); status=$$?; $(ASV) publish && exit $$status
+
+bench-compare: bench-environment
+	$(ASV) continuous --factor $(FACTOR) $(ASV_OPTIONS) $(BASE) $(TIP)
+
+bench-machine: $(VENV)/.bench
+	$(ASV) machine --yes > /dev/null
+
+bench-environment: bench-machine
+	$(ASV) setup
+	$(if $(PLUGINS),for python in asv_bench/.asv/env/*/bin/python; do $$python -m pip install $(PLUGINS) || exit; done)
