@@ -4,11 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from adaptive_index.harness.paper import published
 from adaptive_index.harness.paper.protocol import PADDING_KINDS
+
+try:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+except ImportError as error:
+    raise ImportError('the paper\'s figures need matplotlib: pip install ".[plot]"') from error
 
 COLOURS = dict(zip(PADDING_KINDS, ("tab:orange", "tab:blue"), strict=True))
 RINGS = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "linestyle": "none"}
