@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.flat.adoption import adopted
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.inputs import as_integer, as_vectors
+from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors
 from adaptive_index.flat.scans import engine_for, nearest
 from adaptive_index.flat.settings import Settings
 
@@ -26,4 +26,5 @@ def knn(
     if queries.shape[1] != rows.shape[1]:
         raise InputError(f"xq has {queries.shape[1]} columns, but xb has {rows.shape[1]}")
     engine = engine_for(rows.shape[1], metric, float(np.float32(metric_arg)), Settings())
-    return nearest(engine, rows, queries, k) if engine else faiss.knn(queries, rows, k, metric, metric_arg)
+    found = nearest(engine, rows, queries, k) if engine else faiss.knn(queries, rows, k, metric, metric_arg)
+    return answered_in_kind(xq, found)

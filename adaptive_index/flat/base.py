@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from adaptive_index.engine import Explanation, Ordering
 from adaptive_index.flat import file_format, selectors, swig
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.inputs import as_ids, as_integer, as_output, as_vectors
+from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_output, as_vectors
 from adaptive_index.flat.scans import nearest, rounded
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
@@ -146,12 +146,14 @@ class IndexBase:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return D (float32) and I (int64), both (len(x), k), best first. Missing neighbours have id -1."""
         store = self._store
+        queries = as_vectors(x, store.flat.d)
         if numeric_type == FLOAT16:
-            as_vectors(x, store.flat.d)
-            x = np.asarray(x, np.float16)
+            queries = as_vectors(np.asarray(x, np.float16), None)
         elif numeric_type != FLOAT32:
             require_float32(numeric_type)
-        found = store.lock.read(self._search, as_vectors(x, store.flat.d), as_integer(k, "k", 1), params)
+        found = store.lock.read(self._search, queries, as_integer(k, "k", 1), params)
+        if queries is not x:
+            found = answered_in_kind(x, found)
         return found if D is None and I is None else _filled(found, D=D, I=I)
 
     def _search(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -183,9 +185,9 @@ class IndexBase:
             vectors[present] = self._store.rows()[positions[present]]
             return distances, self._ids_at(positions), vectors
 
-        return _filled(self._store.lock.read(work), D=D, I=I, R=R)
+        return _filled(answered_in_kind(x, self._store.lock.read(work)), D=D, I=I, R=R)
 
-    def assign(self, x: ArrayLike, k: int, labels: np.ndarray | None = None) -> np.ndarray:
+    def assign(self, x: ArrayLike, k: int = 1, labels: np.ndarray | None = None) -> Any:
         """Return `search`'s I."""
         return _filled(self.search(x, k)[1:], labels=labels)[0]
 
@@ -194,7 +196,7 @@ class IndexBase:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return lims, D and I: query i has the rows `lims[i]:lims[i + 1]`, those strictly better than `thresh`."""
         limits, scores, ids = self._store.lock.read(self._range_search, as_vectors(x, self.d), float(thresh), params)
-        return limits.astype(np.uint64), rounded(scores), ids
+        return answered_in_kind(x, (limits.astype(np.uint64), rounded(scores), ids))
 
     def _range_search(self, queries: np.ndarray, radius: float, params: Any) -> tuple[np.ndarray, ...]:
         limits, scores, positions = self._scanned(self._store.scan().range_search, queries, radius, params)
@@ -207,8 +209,8 @@ class IndexBase:
         explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
         if store.taker and explanation.path != "faiss":
             reason = (
-                f"The index was handed over to faiss's C++ (by {store.taker}), which can change its rows unseen, so no "
-                "layout is kept. A copy made with from_faiss can be prepared again."
+                f"the index was handed over to faiss's C++ (by {store.taker}), which can change its rows unseen, so no "
+                "layout is kept; a copy made with from_faiss can be prepared again"
             )
             return dataclasses.replace(explanation, reason=reason)
         return explanation
@@ -263,7 +265,7 @@ class IndexBase:
             raise RuntimeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         if other.d != self.d:
             raise RuntimeError(f"cannot merge an index with d = {other.d} into one with d = {self.d}")
-        if swig.same_index(swig.flat_part(other), self._store.flat):
+        if swig.same_object(swig.flat_part(other), self._store.flat):
             raise RuntimeError("cannot merge an index into itself")
 
     def merge_from(self, otherIndex: Any, add_id: int = 0) -> None:
@@ -315,8 +317,10 @@ def native_of(index: Any) -> swig.Native:
 
 def _filled(results: tuple[np.ndarray, ...], **outputs: Any) -> Any:
     """Copy each result into the caller's array for it, where one was given. All are checked before any is written."""
-    given = [(result, name, output) for result, (name, output) in zip(results, outputs.items(), strict=True)]
-    targets = [(as_output(out, name, got.shape, got.dtype), got) for got, name, out in given if out is not None]
-    for target, result in targets:
-        target[...] = result
-    return tuple(result if output is None else output for result, _, output in given)
+    named = dict(zip(outputs, results, strict=True))
+    given = {name: output for name, output in outputs.items() if output is not None}
+    sources = {name: np.asarray(named[name]) for name in given}
+    targets = {name: as_output(given[name], name, source.shape, source.dtype) for name, source in sources.items()}
+    for name, target in targets.items():
+        target[...] = sources[name]
+    return tuple((named | given).values())

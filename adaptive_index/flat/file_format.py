@@ -42,7 +42,7 @@ class _Checksummed:
 def write(native: swig.Native, settings: dict[str, Any], stream: Stream) -> None:
     """Write a native flat index, or an id map over one."""
     summed = _Checksummed(stream)
-    faiss.write_index(native, faiss.PyCallbackIOWriter(summed.write))
+    faiss.write_index(native, swig.untyped.PyCallbackIOWriter(summed.write))
     text = json.dumps(settings).encode()
     summed.write(TRAILER_START.pack(MAGIC, VERSION, len(text)) + text)
     stream.write(TRAILER_END.pack(summed.checksum, MAGIC))
@@ -80,7 +80,7 @@ class Outline:
         self._stream.seek(0)
         summed = _Checksummed(self._stream)
         native = faiss.read_index(
-            faiss.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
+            swig.untyped.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
         )
         if self._checksum is not None:
             summed.read(self._size - self._index_size - TRAILER_END.size)

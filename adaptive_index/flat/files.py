@@ -40,7 +40,7 @@ def write_index(index: faiss.Index, path: FileName | faiss.IOWriter, flags: int 
         elif swig.flat_part(native) is not None:
             file_format.write(native, Settings().stored(), stream)
         else:
-            faiss.write_index(native, faiss.PyCallbackIOWriter(stream.write), flags)
+            faiss.write_index(native, swig.untyped.PyCallbackIOWriter(stream.write), flags)
 
 
 def read_index(path: FileName | faiss.IOReader, flags: int = 0, prepare: bool = False) -> Any:
@@ -65,12 +65,9 @@ def read_index(path: FileName | faiss.IOReader, flags: int = 0, prepare: bool = 
 
 def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     """Load an index from the bytes of a file, or from what `faiss.serialize_index` returned."""
-    stream = io.BytesIO(data if isinstance(data, bytes) else memoryview(data).tobytes())
-    return adopted(*_with_settings(_read_stream(stream, "the serialized index", io_flags)))
-
-
-def _with_settings(loaded: tuple[swig.Native, dict[str, Any]]) -> tuple[swig.Native, Settings]:
-    return loaded[0], Settings.from_stored(loaded[1])
+    stream = io.BytesIO(data if isinstance(data, bytes) else data.tobytes())
+    native, stored = _read_stream(stream, "the serialized index", io_flags)
+    return adopted(native, Settings.from_stored(stored))
 
 
 def _read_file(name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
@@ -90,7 +87,7 @@ def _read_stream(stream: io.BytesIO, name: str, flags: int) -> tuple[swig.Native
     if outline.is_flat:
         return outline.load()
     stream.seek(0)
-    return faiss.read_index(faiss.PyCallbackIOReader(stream.read), flags), {}
+    return faiss.read_index(swig.untyped.PyCallbackIOReader(stream.read), flags), {}
 
 
 @contextmanager

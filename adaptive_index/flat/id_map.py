@@ -47,7 +47,7 @@ class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
 
     own_fields = plain_field("own_fields")
 
-    @property
+    @property  # type: ignore[override]
     def index(self) -> AdaptiveFlatIndex:
         return self._inner
 
@@ -55,7 +55,7 @@ class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
     def index(self, index: AdaptiveFlatIndex) -> None:
         taker = self._store.taker
         self._take_rows_of(index)
-        swig.point_id_map_at(self._native, index._native)
+        self._native.index = index._native
         if taker:
             self._store.hand_over(taker)
 

@@ -1,6 +1,7 @@
 """Turns what callers pass into what faiss and the engine take, or says what is wrong with it."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,21 @@ def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -
     return array
 
 
+def answered_in_kind(x: Any, results: tuple[np.ndarray, ...]) -> Any:
+    """Return tensors for a torch tensor once `faiss.contrib.torch_utils` is imported, as faiss then does."""
+    if "faiss.contrib.torch_utils" not in sys.modules or not _is_tensor(x):
+        return results
+    signed = (result.astype(np.int64) if result.dtype == np.uint64 else result for result in results)
+    return tuple(map(sys.modules["torch"].from_numpy, signed))
+
+
+def _is_tensor(given: Any) -> bool:
+    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
+
+
 def _converted(given: Any, dtype: DTypeLike, name: str) -> np.ndarray:
     try:
-        array = np.asarray(given)
+        array = np.asarray(given.detach() if _is_tensor(given) else given)
         if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
             raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
         return np.asarray(array, dtype, order="C")

@@ -68,7 +68,7 @@ class FaissScan:
         self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: np.ndarray | None
     ) -> Explanation:
         share = 1.0 if allowed is None or not len(rows) else float(allowed.mean())
-        return Explanation("faiss", f"Metric {self._flat.metric_type} is left to faiss's own scan.", share, 0)
+        return Explanation("faiss", f"metric {self._flat.metric_type} is left to faiss's own scan", share, 0)
 
     def prepare(self, rows: np.ndarray, threads: int) -> None:
         """There is no layout."""
@@ -78,4 +78,4 @@ class FaissScan:
 
     @staticmethod
     def _options(allowed: np.ndarray | None) -> dict[str, Any]:
-        return {} if allowed is None else {"params": faiss.SearchParameters(sel=selector_for(allowed))}
+        return {} if allowed is None else {"params": swig.untyped.SearchParameters(sel=selector_for(allowed))}

@@ -33,7 +33,7 @@ class BatchMemory:
 
 
 def members(selector: Any, count: int, id_map: swig.Native | None, memory: BatchMemory) -> np.ndarray:
-    """Return which of `count` rows are selected, by position or by their ids in `id_map`. Do not write to the result."""
+    """Return which of `count` rows are selected, by position or by id. The result may be shared: never write to it."""
     kind = type(selector)
     if kind is faiss.IDSelectorAll or count == 0:
         return np.ones(count, bool)
@@ -72,7 +72,7 @@ def listed(wanted: np.ndarray, count: int, ids: np.ndarray | None) -> np.ndarray
 
 def selector_for(mask: np.ndarray) -> Any:
     """Return a faiss selector of the positions that are true."""
-    return faiss.IDSelectorBitmap(np.packbits(mask, bitorder="little"))
+    return swig.untyped.IDSelectorBitmap(np.packbits(mask, bitorder="little"))
 
 
 def _in_range(start: int, stop: int, count: int, ids: np.ndarray | None) -> np.ndarray:

@@ -45,7 +45,9 @@ class Store:
         if scan is None or self.taker:
             flat = self.flat
             engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, not self.taker)
-            scan = self._scan = engine or FaissScan(flat)
+            scan = engine or FaissScan(flat)
+            if not self.taker:
+                scan = self._scan = self._scan or scan  # another reader may have been quicker
         return scan
 
     def batch_memory(self, owner: object) -> BatchMemory:

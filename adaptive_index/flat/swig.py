@@ -9,15 +9,16 @@ from typing import Any
 
 import faiss
 import numpy as np
-from faiss import swigfaiss
 
-Native = Any  # faiss's stubs leave out the `*_c` methods and most fields
+# faiss's type stubs leave out the `*_c` methods, most fields and several classes.
+Native = Any
+untyped: Any = faiss
 
 NATIVE_FLAT = (faiss.IndexFlat, faiss.IndexFlatL2, faiss.IndexFlatIP)
 NATIVE_ID_MAP = (faiss.IndexIDMap, faiss.IndexIDMap2)
 
 # These read an index and let go of it. Should a faiss release reach `this` some other way, speed is all that is lost.
-_BORROWERS = (swigfaiss.write_index.__code__, swigfaiss.clone_index.__code__)
+_BORROWERS = (untyped.swigfaiss.write_index.__code__, untyped.swigfaiss.clone_index.__code__)
 
 
 def taker_of_this() -> str | None:
@@ -30,14 +31,14 @@ def flat_part(index: Native) -> Native | None:
     """Return the native flat index that `index` is, or that it directly maps ids over. Subtypes do not count."""
     if type(index) not in NATIVE_ID_MAP:
         return index if type(index) in NATIVE_FLAT else None
-    inner = index.index and faiss.downcast_index(index.index)
+    inner = index.index and untyped.downcast_index(index.index)
     if type(inner) not in NATIVE_FLAT:
         return None
     inner.referenced_objects = [index]  # the id map may own it
     return inner
 
 
-def same_index(one: Native, other: Native) -> bool:
+def same_object(one: Any, other: Any) -> bool:
     return int(one.this) == int(other.this)
 
 
@@ -63,16 +64,9 @@ def is_mapped(flat: Native) -> bool:
 
 def own_rows(flat: Native) -> None:
     """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
-    copy: Native = faiss.IndexFlat(flat.d)
+    copy = untyped.IndexFlat(flat.d)
     copy.add_c(flat.ntotal, flat.get_xb())
     flat.codes.swap(copy.codes)
-
-
-def point_id_map_at(id_map: Native, flat: Native) -> None:
-    owned = flat.thisown
-    id_map.index = flat  # SWIG takes this for a gift of the object
-    flat.thisown = owned
-    id_map.referenced_objects = [flat]
 
 
 def typed_selector(holder: Any, field: str) -> Any:
@@ -86,7 +80,7 @@ def typed_selector(holder: Any, field: str) -> Any:
         kept = vars(holder)
         for entry in (*kept.get("_sp_field_refs", {}).values(), *kept.get("referenced_objects", ())):
             for candidate in entry if isinstance(entry, tuple) else (entry,):
-                if isinstance(candidate, faiss.IDSelector) and int(candidate.this) == int(selector.this):
+                if isinstance(candidate, untyped.IDSelector) and same_object(candidate, selector):
                     return candidate
     return selector
 
@@ -97,23 +91,36 @@ def listed_ids(selector: Any) -> np.ndarray:
 
 
 def bitmap_bytes(selector: Any, most: int) -> np.ndarray:
-    """Return a view of the first bytes of an IDSelectorBitmap. Callers often give its length in bits, so ask for few."""
+    """Return a view of an IDSelectorBitmap. Its stated length is often in bits, so ask for no more than is needed."""
     return _view(selector.bitmap, min(selector.n, most), np.uint8)
 
 
 def ask_selector(selector: Any, count: int, id_map: Native | None) -> np.ndarray:
-    """Return the rows that any selector accepts, by having C++ ask it about each."""
+    """Return the positions that any selector accepts, by having C++ ask it about each row."""
+    may_raise = type(selector) not in (faiss.IDSelectorBatch, faiss.IDSelectorBitmap)
     if id_map is not None:
-        selector = faiss.IDSelectorTranslated(id_map.id_map, selector)
-    # In no dimensions every row is at distance 0, so a range search lists the members without reading any data.
-    nothing, found = np.zeros(1, np.float32), faiss.RangeSearchResult(1)
+        selector = untyped.IDSelectorTranslated(id_map.id_map, selector)
+    return _by_removal(selector, count) if may_raise else _by_range_search(selector, count)
+
+
+def _by_range_search(selector: Any, count: int) -> np.ndarray:
+    """In no dimensions every row is at distance 0, so a range search lists the members and reads no data."""
+    nothing, found = np.zeros(1, np.float32), untyped.RangeSearchResult(1)
     threads = faiss.omp_get_max_threads()
     try:
         faiss.omp_set_num_threads(1)  # an OpenMP team hangs in a forked child
-        swigfaiss.range_search_L2sqr(faiss.swig_ptr(nothing), faiss.swig_ptr(nothing), 0, 1, count, 1, found, selector)
+        untyped.range_search_L2sqr(faiss.swig_ptr(nothing), faiss.swig_ptr(nothing), 0, 1, count, 1, found, selector)
     finally:
         faiss.omp_set_num_threads(threads)
     return _view(found.labels, int(_view(found.lims, 2, np.uint64)[1]), np.int64).copy()
+
+
+def _by_removal(selector: Any, count: int) -> np.ndarray:
+    """Slower, but free of OpenMP, inside which an exception from a Python callback would end the process."""
+    positions, as_rows = untyped.IndexFlat(2), np.arange(count, dtype=np.int64).view(np.float32)
+    positions.add_c(count, faiss.swig_ptr(as_rows))
+    positions.remove_ids_c(untyped.IDSelectorNot(selector))
+    return rows_view(positions).view(np.int64).flatten()
 
 
 def _view(pointer: Any, count: int, dtype: type) -> np.ndarray:
