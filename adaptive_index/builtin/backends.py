@@ -67,7 +67,7 @@ class Flat(faiss.IndexFlat):
 
 
 class Panorama:
-    """faiss's pruning flat index behind PCA, with the levels of faiss's own benchmark.
+    """faiss's pruning flat index behind PCA, with levels of the width that measured fastest.
 
     The PCA is numpy's, because faiss's always centres, which would change inner products.
     """
@@ -79,7 +79,7 @@ class Panorama:
         _require("faiss-panorama", metric, faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
         self._centred = metric == faiss.METRIC_L2
         make = faiss.IndexFlatL2Panorama if self._centred else faiss.IndexFlatIPPanorama
-        self._index = make(d, max(1, min(d // 4, 8 if d <= 256 else 16)), self._BATCH)
+        self._index = make(d, max(1, d // (16 if d <= 256 else 32)), self._BATCH)
         self._mean, self._rotation = np.zeros(d, np.float32), np.eye(d, dtype=np.float32)
 
     def train(self, x: np.ndarray) -> None:

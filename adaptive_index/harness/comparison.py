@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +13,7 @@ from tqdm import tqdm
 
 from adaptive_index import hooks
 from adaptive_index.flat import AdaptiveFlatIndex
+from adaptive_index.flat.inputs import as_integer
 from adaptive_index.harness.oracle import Oracle
 from adaptive_index.harness.timing import held_to, interleaved, seconds
 from adaptive_index.harness.workload import Source, Workload, load_workload
@@ -99,14 +99,9 @@ def compare(
     """
     import pandas as pd
 
-    for name, value in (("k", k), ("threads", threads), ("repeats", repeats)):
-        if operator.index(value) < 1:
-            raise ValueError(f"{name} must be at least 1, got {value}")
-    k, threads = int(k), int(threads)  # faiss takes no numpy integers
-    backends, orderings = (
-        _names(backends, hooks.backends(), "backend"),
-        _names(orderings, hooks.orderings(), "ordering"),
-    )
+    k, threads, repeats = as_integer(k, "k", 1), as_integer(threads, "threads", 1), as_integer(repeats, "repeats", 1)
+    backends = _names(backends, hooks.backends(), "backend")
+    orderings = _names(orderings, hooks.orderings(), "ordering")
     workload = load_workload(data, queries, metric)
     if k > len(workload.base):
         raise ValueError(f"k is {k}, but there are only {len(workload.base)} rows")

@@ -36,7 +36,7 @@ class Diagnosis:
         ]
         table = aligned([(name, "n/a" if math.isnan(value) else format(value, how)) for name, value, how, _ in lines])
         explained = [f"{line}   {meaning}" for line, (*_, meaning) in zip(table.splitlines(), lines, strict=True)]
-        return "\n".join([*explained, "", f"The search took the {self.path} path. {self.reason}"])
+        return "\n".join([*explained, "", f"The search took the {self.path} path: {self.reason}."])
 
 
 def diagnose(workload: Workload, k: int) -> Diagnosis:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import faiss
@@ -88,7 +89,10 @@ def _sliced(path: Path, array: Any) -> Rows:
 def _npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
     first_version = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-    shape, by_columns, dtype = read(file)
+    try:
+        shape, by_columns, dtype = read(file)
+    except (SyntaxError, TypeError, TokenError) as error:  # the header is a Python literal
+        raise ValueError("the header is damaged") from error
     if dtype.hasobject:
         raise ValueError("expected real numbers, found Python objects")
     if size < (needed := file.tell() + int(np.prod(shape, dtype=object)) * dtype.itemsize):

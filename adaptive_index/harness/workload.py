@@ -9,6 +9,7 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adaptive_index.flat.inputs import as_integer, as_vectors
 from adaptive_index.harness import datasets
 from adaptive_index.harness.vector_files import open_vectors
 
@@ -39,9 +40,7 @@ class Workload:
 
 def load_workload(data: Source, queries: Source | int | None = None, metric: str | None = None) -> Workload:
     """Gather a workload. `queries` is their source or their number; data that brings none has some rows held out."""
-    count = int(queries) if isinstance(queries, numbers.Integral) else None
-    if count is not None and count < 1:
-        raise ValueError(f"the number of queries must be at least 1, got {count}")
+    count = as_integer(queries, "the number of queries", 1) if isinstance(queries, numbers.Integral) else None
     name = str(data) if isinstance(data, str | os.PathLike) else "vectors"
     base, own_queries, own_metric = _gather(data, count)
     metric = chosen_metric(metric, own_metric)
@@ -97,9 +96,9 @@ def _gather(data: Source, count: int | None) -> tuple[ArrayLike, np.ndarray | No
 
 def _checked(vectors: ArrayLike, name: str, metric: str) -> np.ndarray:
     with np.errstate(over="ignore"):
-        rows = np.ascontiguousarray(vectors, np.float32)
-    if rows.ndim != 2 or not rows.size:
-        raise ValueError(f"{name}: expected at least one vector, one a row, but the shape is {rows.shape}")
+        rows = as_vectors(vectors, None, name)
+    if not rows.size:
+        raise ValueError(f"{name}: expected at least one vector, but the shape is {rows.shape}")
     if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
         raise ValueError(f"{name}: row {bad[0]} holds NaN or a value beyond float32 ({len(bad)} such rows in all)")
     return unit_length(rows).astype(np.float32) if metric == "cosine" else rows

@@ -100,6 +100,7 @@ def test_a_cut_or_empty_file_gets_one_line_with_its_name(tmp_path, name, share):
     [
         ("a.csv", lambda path: path.write_text("1,2\n"), "unknown kind of file; expected .npy"),
         ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "magic string"),
+        ("a.npy", lambda path: path.write_bytes(b"\x93NUMPY\1\0\3\0{(\n"), "header is damaged"),
         ("a.npy", lambda path: np.save(path, np.ones(5)), r"shape \(5,\)"),
         ("a.npy", lambda path: np.save(path, np.ones((5, 0))), r"shape \(5, 0\)"),
         ("a.npy", lambda path: np.save(path, np.ones((2, 2), complex)), "found complex128"),

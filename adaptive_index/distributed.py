@@ -1,0 +1,192 @@
+"""Exact search over more vectors than one machine holds. Dask schedules, places and recovers the shards."""
+
+import os
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from itertools import accumulate, count, pairwise, repeat
+from typing import Any, NamedTuple
+
+import faiss
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptive_index.engine import Kind
+from adaptive_index.flat.inputs import as_integer, as_vectors
+from adaptive_index.harness.parts import Nearest, Part, merge, nothing_yet, rounded
+from adaptive_index.harness.vector_files import open_vectors
+
+try:
+    import dask.array
+    from distributed import Client, Future, as_completed
+except ImportError as error:
+    raise ImportError('adaptive_index.distributed needs Dask: pip install ".[dask]"') from error
+
+__all__ = ["ShardError", "ShardedIndex"]
+
+_KINDS = {faiss.METRIC_L2: Kind.L2, faiss.METRIC_INNER_PRODUCT: Kind.INNER_PRODUCT}
+
+
+class ShardError(RuntimeError):
+    """A shard cannot be read or rebuilt, or its rows have changed. The message names it."""
+
+
+class ShardedIndex:
+    """An exact index whose rows live, as float32, on the workers of a Dask cluster.
+
+    Args:
+        client: A `dask.distributed.Client`.
+        vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files that the workers can read.
+            Ids count the rows from 0, through the files in the order given.
+        metric: METRIC_L2 or METRIC_INNER_PRODUCT.
+        shard_rows: A file with more rows than this is cut into equal shards.
+
+    The constructor returns once every shard is prepared. The workers drop the shards when the index is deleted.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        vectors: dask.array.Array | Iterable[str | os.PathLike[str]],
+        metric: int = faiss.METRIC_L2,
+        *,
+        shard_rows: int = 1_000_000,
+    ) -> None:
+        if metric not in _KINDS:
+            raise ValueError(f"metric must be METRIC_L2 or METRIC_INNER_PRODUCT, got {metric!r}")
+        shard_rows = as_integer(shard_rows, "shard_rows", 1)
+        self._client, self._kind, self.metric_type = client, _KINDS[metric], metric
+        if isinstance(vectors, dask.array.Array):
+            self._names, self._shards = self._from_array(vectors)
+        elif isinstance(vectors, np.ndarray):
+            raise TypeError("vectors must be a Dask array or a list of files; rows in memory suit AdaptiveFlatIndex")
+        else:
+            paths = [vectors] if isinstance(vectors, str | os.PathLike) else vectors
+            self._names, self._shards = self._from_files([os.path.abspath(path) for path in paths], shard_rows)
+        keys = _keys("summary")
+        summaries = dict(_results(self._names, [client.submit(_summary, s, key=next(keys)) for s in self._shards]))
+        shapes, self._checksums = zip(*(summaries[i] for i in range(len(summaries))), strict=True)
+        *self._first_ids, self.ntotal = accumulate((n for n, _ in shapes), initial=0)
+        self.d = shapes[0][1]
+
+    def search(self, xq: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return `(D, I)`, bit for bit those of one AdaptiveFlatIndex over all rows, or raise ShardError."""
+        queries, k = as_vectors(xq, self.d, "xq"), as_integer(k, "k", 1)
+        # The queries travel inside each task. As a dependency they would draw shards to the worker that holds them.
+        keys = _keys("search")
+        searches = [
+            self._client.submit(_search, shard, checksum, first_id, queries, k, key=next(keys))
+            for shard, checksum, first_id in zip(self._shards, self._checksums, self._first_ids, strict=True)
+        ]
+        best = nothing_yet(len(queries), k)
+        for _, found in _results(self._names, searches):
+            best = merge(best, found, self._kind)
+        return rounded(best, self._kind)
+
+    def _from_array(self, array: dask.array.Array) -> tuple[list[str], list[Future]]:
+        if array.ndim != 2 or array.shape[1] < 1 or array.dtype.kind not in "biuf":
+            raise ValueError(f"expected a 2-D array of real numbers, got shape {array.shape} of {array.dtype}")
+        blocks, keys = array.rechunk({1: -1}).to_delayed().ravel(), _keys("shard")
+        tasks = [dask.delayed(_shard_of_block)(block, self._kind, dask_key_name=next(keys)) for block in blocks]
+        return [f"chunk {i} of the array" for i in range(len(tasks))], self._client.compute(tasks)
+
+    def _from_files(self, paths: list[str], shard_rows: int) -> tuple[list[str], list[Future]]:
+        if not paths:
+            raise ValueError("the list of files is empty")
+        files = dict(_results(paths, self._client.map(_describe, paths, pure=False)))
+        names, shards, keys = [], [], _keys("shard")
+        for file in (files[i] for i in range(len(paths))):
+            if file.d != files[0].d:
+                raise ShardError(f"{file.path} has {file.d} dimensions, but {paths[0]} has {files[0].d}")
+            cuts = max(1, -(-file.n // shard_rows))
+            for start, stop in pairwise(file.n * i // cuts for i in range(cuts + 1)):
+                names.append(f"rows {start}:{stop} of {file.path}")
+                shards.append(self._client.submit(_shard_of_file, file, start, stop, self._kind, key=next(keys)))
+        return names, shards
+
+
+def _keys(job: str) -> Iterator[tuple[str, int]]:
+    """Name a new group of tasks. Dask places the tasks of a group that keeps growing with no regard to their data."""
+    return zip(repeat(f"{job}-{uuid.uuid4().hex}"), count())
+
+
+def _results(names: Sequence[str], futures: Sequence[Future]) -> Iterator[tuple[int, Any]]:
+    """Yield positions and results as they arrive. The first failure raises, under its shard's name."""
+    positions = {future.key: i for i, future in enumerate(futures)}
+    for future in as_completed(futures):
+        try:
+            result = future.result()
+        except Exception as error:
+            raise ShardError(f"{names[positions[future.key]]}: {type(error).__name__}: {error}") from error
+        yield positions[future.key], result
+
+
+class _File(NamedTuple):
+    path: str
+    n: int
+    d: int
+    stamp: tuple[int, int]
+
+    def require_unchanged(self) -> None:
+        if _stamp(self.path) != self.stamp:
+            raise ValueError("the file has changed since the index was made")
+
+
+class _Shard(Part):
+    def __init__(self, rows: np.ndarray, kind: Kind, file: _File | None) -> None:
+        super().__init__(rows, kind)
+        self.kind, self.file, self.checksum = kind, file, zlib.crc32(rows.data)
+
+    def prepared(self) -> "_Shard":
+        self.engine.prepare(self.rows, 1)  # one thread a task: Dask fills a worker's threads with tasks
+        return self
+
+    def __sizeof__(self) -> int:
+        return _array_bytes((self.rows, *vars(self.engine).values()))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return _Shard, (self.rows, self.kind, self.file)  # a spilled or moved shard is prepared again when searched
+
+
+def _array_bytes(state: object) -> int:
+    if is_dataclass(state):
+        state = tuple(getattr(state, field.name) for field in fields(state))
+    if isinstance(state, tuple):
+        return sum(map(_array_bytes, state))
+    return state.nbytes if isinstance(state, np.ndarray) else 0
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _describe(path: str) -> _File:
+    stamp = _stamp(path)
+    with open_vectors(path) as vectors:
+        return _File(path, len(vectors.base), vectors.base.shape[1], stamp)
+
+
+def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
+    file.require_unchanged()
+    with open_vectors(file.path) as vectors:
+        rows = np.array(vectors.base[start:stop], np.float32)  # a copy, or the shard would follow the mapped file
+    file.require_unchanged()
+    return _Shard(rows, kind, file).prepared()
+
+
+def _shard_of_block(block: np.ndarray, kind: Kind) -> _Shard:
+    return _Shard(np.array(block, np.float32, order="C"), kind, None).prepared()
+
+
+def _summary(shard: _Shard) -> tuple[tuple[int, ...], int]:
+    return shard.rows.shape, shard.checksum
+
+
+def _search(shard: _Shard, checksum: int, first_id: int, queries: np.ndarray, k: int) -> Nearest:
+    if shard.file:
+        shard.file.require_unchanged()
+    if shard.checksum != checksum:
+        raise ValueError("it was rebuilt, and its rows have changed since the index was made")
+    return shard.prepared().search(queries, k, first_id, 1)
