@@ -66,7 +66,9 @@ def read_index(path: FileName | faiss.IOReader, flags: int = 0, prepare: bool = 
 def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     """Load an index from the bytes of a file, or from what `faiss.serialize_index` returned."""
     stream = io.BytesIO(data if isinstance(data, bytes) else data.tobytes())
-    native, stored = _read_stream(stream, "the serialized index", io_flags)
+    name = "the serialized index"
+    with _naming(f"cannot read {name}"):
+        native, stored = _read_stream(stream, name, io_flags)
     return adopted(native, Settings.from_stored(stored))
 
 

@@ -38,6 +38,7 @@ class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
 
     def _bind(self, native: swig.Native, settings: Settings) -> None:
         self._take_rows_of(flat_around(swig.flat_part(native), settings))
+        swig.own_ids(native)
         self._native = native
 
     def _take_rows_of(self, index: AdaptiveFlatIndex) -> None:

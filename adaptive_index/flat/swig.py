@@ -69,6 +69,15 @@ def own_rows(flat: Native) -> None:
     flat.codes.swap(copy.codes)
 
 
+def own_ids(id_map: Native) -> None:
+    """Replace ids that may be mapped by a copy."""
+    vector = id_map.id_map
+    if not getattr(vector, "is_owned", True):  # releases that never map ids lack the field
+        copy = type(vector)()
+        faiss.copy_array_to_vector(ids_view(id_map), copy)
+        vector.swap(copy)
+
+
 def typed_selector(holder: Any, field: str) -> Any:
     """Return the selector in a field of search parameters or of another selector, as the type it was made with.
 

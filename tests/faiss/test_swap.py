@@ -1,0 +1,121 @@
+import pickle
+
+import faiss as real
+import numpy as np
+import pytest
+
+import adaptive_index as ai
+from adaptive_index import faiss
+from tests import oracle
+from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, assert_same, run_python
+
+CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2"}
+FUNCTIONS = {"index_factory", "knn", "clone_index", "deserialize_index", "read_index", "write_index"}
+
+
+def test_exactly_the_listed_names_are_replaced():
+    starred, really_starred = {}, {}
+    exec("from adaptive_index.faiss import *", starred)
+    exec("from faiss import *", really_starred)
+    assert starred.keys() >= really_starred.keys() - {"contrib"}  # a submodule, there only once it is imported
+    assert {name for name in starred if starred[name] is not really_starred[name]} == CLASSES | FUNCTIONS
+    assert set(dir(faiss)) >= set(dir(real))
+    assert faiss.__version__ == real.__version__
+    assert not set(faiss.__path__) & set(real.__path__)
+    assert not hasattr(faiss, "no_such_name")
+
+
+def one_of_each(module):
+    flats = [
+        module.IndexFlat(D),
+        module.IndexFlatL2(D),
+        module.IndexFlatIP(D),
+        module.IndexFlat(),
+        module.IndexFlatL2(),
+    ]
+    maps = [module.IndexIDMap(module.IndexFlat(D)), module.IndexIDMap2(module.IndexFlat(D))]
+    return [*flats, *maps, module.IndexLSH(D, 8), module.IndexIDMap(module.IndexLSH(D, 8))]
+
+
+@pytest.mark.parametrize("name", sorted(CLASSES))
+def test_isinstance_answers_as_with_faiss_whichever_side_made_the_index(name):
+    for ours, theirs in zip(one_of_each(faiss), one_of_each(real), strict=True):
+        assert (ours.d, ours.metric_type) == (theirs.d, theirs.metric_type)
+        answers = {isinstance(index, getattr(module, name)) for index in (ours, theirs) for module in (faiss, real)}
+        assert len(answers) == 1
+
+
+class Labelled(faiss.IndexFlatL2):
+    label = None
+
+    def __init__(self, d, label):
+        super().__init__(d)
+        self.label = label
+
+
+def test_a_users_subclass():
+    index = Labelled(D, "mine")
+    index.add(ROWS)
+    assert index.label == "mine"
+    assert isinstance(index, faiss.IndexFlatL2)
+    assert not isinstance(faiss.IndexFlatL2(D), Labelled)
+    twin = pickle.loads(pickle.dumps(index))
+    assert type(twin) is Labelled
+    assert_exact(twin, ROWS)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda m: m.IndexFlat(D), lambda m: m.IndexFlatL2(D), lambda m: m.index_factory(D, "Flat")]
+)
+def test_it_merges_into_what_the_same_call_makes_in_faiss(make):
+    ours, theirs = make(faiss), make(real)
+    ours.add(ROWS)
+    theirs.merge_from(ours)
+    assert (theirs.ntotal, ours.ntotal) == (len(ROWS), 0)
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat", "Flat,IDMap"])
+def test_the_factory_and_clone_index_give_ours_for_flat_indexes(description):
+    theirs = real.index_factory(D, description, real.METRIC_INNER_PRODUCT)
+    for index in (faiss.index_factory(np.int64(D), description, faiss.METRIC_INNER_PRODUCT), faiss.clone_index(theirs)):
+        assert type(index) is getattr(faiss, type(theirs).__name__)
+        assert index.metric_type == faiss.METRIC_INNER_PRODUCT
+
+
+@pytest.mark.parametrize("description", ["IVF4,Flat", "HNSW8,Flat", "IDMap,SQ8", "PCA8,Flat", "FlatL2Panorama2"])
+def test_the_factory_and_clone_index_pass_other_types_through(description):
+    index = faiss.index_factory(D, description)
+    assert type(index) is type(real.index_factory(D, description))
+    assert type(faiss.clone_index(index)) is type(real.clone_index(index))
+
+
+def test_an_id_map_over_another_type_is_faisss():
+    assert type(faiss.IndexIDMap2(faiss.IndexHNSWFlat(D, 8))) is real.IndexIDMap2
+    assert type(faiss.IndexIDMap(real.IndexFlatL2(D))) is real.IndexIDMap
+    assert type(faiss.IndexIDMap(ai.AdaptiveFlatIndex(D))) is faiss.IndexIDMap
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("count", [0, 3, len(ROWS)])
+def test_knn(metric, count):
+    found = faiss.knn(QUERIES.tolist(), ROWS[:count], np.int64(5), METRICS[metric])
+    assert_same(found, oracle.search(ROWS[:count], QUERIES, 5, metric))
+
+
+def test_knn_with_other_metrics_and_bad_input():
+    assert_same(faiss.knn(QUERIES, ROWS, 3, faiss.METRIC_Lp, 1), oracle.search(ROWS, QUERIES, 3, "l1"))
+    assert_same(*(module.knn(QUERIES, ROWS, 3, metric=real.METRIC_Canberra) for module in (faiss, real)))
+    with pytest.raises(AssertionError, match=f"xq has 2 columns, but xb has {D}"):
+        faiss.knn(QUERIES[:, :2], ROWS, 3)
+
+
+def test_importing_and_searching_load_no_heavy_package():
+    code = """
+        import sys
+        from adaptive_index import faiss
+        index = faiss.IndexFlatL2(1)
+        index.add([[0]])
+        index.search([[0]], 1)
+        print([name for name in ("sklearn", "pandas", "matplotlib", "dask") if name in sys.modules])
+    """
+    assert run_python(code) == "[]\n"

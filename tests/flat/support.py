@@ -1,0 +1,61 @@
+"""Data and checks shared by the tests of the index."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import faiss
+import numpy as np
+
+import adaptive_index as ai
+from tests import oracle
+
+D = 24
+METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1, "linf": faiss.METRIC_Linf}
+
+
+def vectors(count, seed=0, d=D):
+    """Rows near a three-dimensional subspace, on which the bounds prune well."""
+    rng = np.random.default_rng(seed)
+    basis = np.random.default_rng(d).normal(size=(3, d))
+    return (rng.normal(size=(count, 3)) @ basis + 0.01 * rng.normal(size=(count, d))).astype(np.float32)
+
+
+ROWS, QUERIES = vectors(3000), vectors(4, seed=1)
+IDS = np.random.default_rng(2).permutation(len(ROWS)) * 3 + 100
+
+
+def filled(rows=ROWS, metric="l2", prepared=False, **settings):
+    index = ai.AdaptiveFlatIndex(rows.shape[1], METRICS[metric], **settings)
+    index.add(rows)
+    if prepared:
+        index.prepare()
+    return index
+
+
+def assert_same(found, expected):
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def expected_search(rows, queries, k, metric="l2", allowed=None, ids=None):
+    distances, positions = oracle.search(rows, queries, k, metric, allowed)
+    return distances, positions if ids is None else np.append(ids, -1)[positions]
+
+
+def assert_exact(index, rows, metric="l2", ids=None, queries=QUERIES, k=5):
+    assert index.ntotal == len(rows)
+    assert_same(index.search(queries, k), expected_search(rows, queries, k, metric, ids=ids))
+
+
+def is_pruned(index):
+    return index.explain(QUERIES, 5).path == "pruned"
+
+
+def run_python(code, *arguments, timeout=100, **environment):
+    """Run code in a new interpreter, require that it succeeds, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,276 @@
+import errno
+import io
+import os
+import pickle
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import warnings
+import zlib
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+
+import adaptive_index as ai
+from adaptive_index import faiss as swap
+from tests.flat.support import IDS, METRICS, QUERIES, ROWS, D, assert_exact, filled, is_pruned
+
+STORED = Path(__file__).with_name("stored")
+TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
+either_mmap_flag = pytest.mark.parametrize("flag", [faiss.IO_FLAG_MMAP, faiss.IO_FLAG_MMAP_IFC])
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files and signals")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "vectörs 1.faiss"
+
+
+def built(module, description, rows=ROWS, metric="l2"):
+    """Return an index and the ids that it should answer with."""
+    index = module.index_factory(rows.shape[1], description, METRICS[metric])
+    if description == "Flat":
+        index.add(rows)
+        return index, None
+    index.add_with_ids(rows, IDS[: len(rows)])
+    return index, IDS[: len(rows)]
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat"])
+@pytest.mark.parametrize("metric", ["l2", "ip", "l1"])
+@pytest.mark.parametrize("count", [0, 100])
+def test_files_go_both_ways_between_faiss_and_us(path, description, metric, count):
+    (ours, ids), (theirs, _) = (built(module, description, ROWS[:count], metric) for module in (swap, faiss))
+    plain = faiss.serialize_index(theirs).tobytes()
+    ai.write_index(ours, path)
+    assert path.read_bytes().startswith(plain)
+    assert faiss.serialize_index(faiss.read_index(str(path))).tobytes() == plain
+    for content in (path.read_bytes(), plain, plain + b"bytes that faiss ignores"):
+        path.write_bytes(content)
+        loads = [ai.read_index(path), ai.read_index(path, faiss.IO_FLAG_MMAP), swap.deserialize_index(content)]
+        for loaded in loads:
+            assert type(loaded) is not type(theirs)
+            assert_exact(loaded, ROWS[:count], metric, ids)
+
+
+def test_settings_are_kept_and_saving_keeps_the_fast_path(path):
+    index = filled(prepared=True, ordering="variance", rotation="pca", auto_prepare=False)
+    ai.write_index(index, os.fsencode(path))
+    assert is_pruned(index)
+    for flags in (0, faiss.IO_FLAG_MMAP):
+        loaded = ai.read_index(str(path), flags)
+        assert (loaded.ordering, loaded.rotation, loaded.auto_prepare) == ("variance", "pca", False)
+        assert not is_pruned(loaded)
+        assert is_pruned(ai.read_index(path, flags, prepare=True))
+
+
+def with_trailer(body, settings, version=1):
+    """Follow the layout in docs/files.md."""
+    start = body + struct.pack("<8sII", b"AdaptIdx", version, len(settings)) + settings
+    return start + struct.pack("<I8s", zlib.crc32(start), b"AdaptIdx")
+
+
+def test_a_missing_plugin_gives_the_default_ordering_and_a_warning(path):
+    settings = b'{"ordering": "gone", "rotation": null, "auto_prepare": true, "added later": 1}'
+    path.write_bytes(with_trailer(faiss.serialize_index(filled()).tobytes(), settings))
+    with pytest.warns(UserWarning, match="'gone'"):
+        index = ai.read_index(path)
+    assert (index.ordering, index.rotation) == ("adaptive", None)
+    assert_exact(index, ROWS)
+
+
+def test_a_later_format_asks_for_a_newer_release(path):
+    path.write_bytes(with_trailer(faiss.serialize_index(filled()).tobytes(), b"{}", version=2))
+    with pytest.raises(RuntimeError, match=r"version 2.*newer adaptive-index"):
+        ai.read_index(path)
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat"])
+@pytest.mark.parametrize("metric", ["l2", "l1"])
+def test_every_changed_bit_is_refused(path, description, metric):
+    ai.write_index(built(swap, description, TINY, metric)[0], path)
+    good = np.fromfile(path, np.uint8)
+    for bit in range(8 * len(good)):
+        changed = good.copy()
+        changed[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(RuntimeError, match="the serialized index"):
+            swap.deserialize_index(changed)
+    good[-100] ^= 1
+    for content in (good.tobytes(), path.read_bytes() + b"\0"):
+        path.write_bytes(content)
+        with pytest.raises(RuntimeError, match=path.name):
+            ai.read_index(path)
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat"])
+@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+def test_every_cut_is_refused_by_name(path, description, flags):
+    index, _ = built(swap, description, TINY)
+    ai.write_index(index, path)
+    good, whole_faiss_file = path.read_bytes(), len(faiss.serialize_index(index))
+    for length in set(range(len(good))) - {whole_faiss_file}:
+        path.write_bytes(good[:length])
+        with pytest.raises(RuntimeError, match=f"{path.name} is damaged"):
+            ai.read_index(path, flags)
+
+
+@pytest.mark.parametrize(
+    ("d", "count", "floats"), [(2, 2**34, 2**35), (2, 3, 2**35), (2, 2**34, 6), (-2, -3, 6), (2**30, 3, 6), (0, 9, 0)]
+)
+def test_a_lying_header_never_reaches_faiss(path, monkeypatch, d, count, floats):
+    content = bytearray(faiss.serialize_index(filled(TINY)))
+    struct.pack_into("<iq", content, 4, d, count)
+    struct.pack_into("<Q", content, 37, floats)
+    path.write_bytes(content)
+    monkeypatch.delattr(faiss, "read_index")  # which would allocate what the header claims
+    for flags in (0, faiss.IO_FLAG_MMAP):
+        with pytest.raises(RuntimeError, match=f"{path.name} is damaged"):
+            ai.read_index(path, flags)
+
+
+def test_other_failures_name_the_file_and_are_caught_as_faisss(path):
+    with pytest.raises(RuntimeError, match=path.name) as caught:
+        ai.read_index(path)
+    assert caught.value.errno == errno.ENOENT
+    with pytest.raises(RuntimeError, match=path.name):
+        ai.write_index(filled(), path / "below")
+    path.write_text("not an index at all")
+    with pytest.raises(RuntimeError, match=path.name):
+        ai.read_index(path)
+
+
+@either_mmap_flag
+@posix_only
+def test_a_mapped_index_reads_from_the_file(path, flag):
+    ai.write_index(built(swap, "IDMap2,Flat")[0], path)
+    index = ai.read_index(path, flag | faiss.IO_FLAG_READ_ONLY, prepare=True)
+    assert_exact(index, ROWS, ids=IDS)
+    assert is_pruned(index)
+    with path.open("r+b") as file:
+        file.seek(37 + 45)
+        file.write(np.float32(42).tobytes())
+    assert index.reconstruct(IDS[0])[0] == 42
+
+
+CHANGES = {
+    "add": (lambda index: index.add(QUERIES), np.vstack([ROWS, QUERIES])),
+    "remove": (lambda index: index.remove_ids([0]), ROWS[1:]),
+    "reset": (lambda index: index.reset(), ROWS[:0]),
+    "permute": (lambda index: index.permute_entries(np.arange(len(ROWS))[::-1]), ROWS[::-1]),
+    "merge away": (lambda index: filled().merge_from(index), ROWS[:0]),
+    "from C++": (lambda index: faiss.IndexPreTransform(index).add(QUERIES), np.vstack([ROWS, QUERIES])),
+    "our clone": (lambda index: swap.clone_index(index).add(QUERIES), ROWS),
+    "faiss's clone": (lambda index: faiss.clone_index(index).add(QUERIES), ROWS),
+}
+
+
+@pytest.mark.parametrize(("change", "rows"), CHANGES.values(), ids=CHANGES)
+def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
+    ai.write_index(filled(), path)
+    saved, index = path.read_bytes(), ai.read_index(path, faiss.IO_FLAG_MMAP, prepare=True)
+    change(index)
+    assert_exact(index, rows)
+    assert path.read_bytes() == saved
+
+
+@pytest.mark.parametrize("write", [ai.write_index, faiss.write_index])
+@posix_only
+def test_a_mapped_index_can_be_saved_over_its_own_file(path, write):
+    ai.write_index(filled(), path)
+    index = ai.read_index(path, faiss.IO_FLAG_MMAP, prepare=True)
+    write(index, str(path))
+    assert is_pruned(index)
+    assert_exact(index, ROWS)
+    assert_exact(ai.read_index(path), ROWS)
+
+
+@posix_only
+@pytest.mark.parametrize("count", [4, len(ROWS)])  # the small one fails only when the buffer is flushed
+def test_a_full_disk_raises_and_leaves_the_old_file_whole(path, count):
+    import resource
+
+    ai.write_index(filled(TINY), path)
+    index, saved, limits = filled(ROWS[:count]), path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(RuntimeError, match=path.name) as caught:  # noqa: PT012
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+        try:
+            ai.write_index(index, path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    assert path.read_bytes() == saved
+    assert os.listdir(path.parent) == [path.name]
+
+
+@posix_only
+def test_a_kill_while_saving_leaves_the_old_file_whole(path):
+    ai.write_index(filled(), path)
+    killed_part_way = """
+import resource, signal, sys, adaptive_index as ai
+index = ai.read_index(sys.argv[1])
+index.remove_ids([0])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+ai.write_index(index, sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-c", killed_part_way, path]).returncode == -signal.SIGXFSZ
+    assert_exact(ai.read_index(path), ROWS)
+
+
+@posix_only
+def test_saving_keeps_a_link_a_link_and_the_files_permissions(path):
+    link = path.with_name("link")
+    path.touch(0o640)
+    link.symlink_to(path)
+    ai.write_index(filled(), link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o640
+    assert_exact(ai.read_index(path), ROWS)
+
+
+@posix_only
+def test_a_pipe_stays_a_pipe(path):
+    os.mkfifo(path)
+    writer = threading.Thread(target=ai.write_index, args=(filled(), path))
+    writer.start()
+    assert_exact(ai.read_index(path), ROWS)
+    writer.join()
+    assert path.is_fifo()
+
+
+def test_faiss_streams_may_hold_several_indexes():
+    stream = io.BytesIO()
+    for rows in (ROWS, QUERIES):
+        swap.write_index(filled(rows), faiss.PyCallbackIOWriter(stream.write))
+    stream.seek(0)
+    for rows in (ROWS, QUERIES):
+        index = swap.read_index(faiss.PyCallbackIOReader(stream.read))
+        assert isinstance(index, ai.AdaptiveFlatIndex)
+        assert_exact(index, rows)
+
+
+@pytest.mark.parametrize("description", ["HNSW8", "IDMap,SQfp16", "L2norm,Flat"])
+def test_other_index_types_pass_through(path, description):
+    index = faiss.index_factory(D, description)
+    swap.write_index(index, path)
+    assert path.read_bytes() == faiss.serialize_index(index).tobytes()
+    assert type(swap.read_index(path)) is type(swap.deserialize_index(faiss.serialize_index(index))) is type(index)
+
+
+def test_what_release_0_1_stored_still_opens(tmp_path):
+    # These two files stand for users' files. Never write them again: add new ones beside them.
+    folder = shutil.copytree(STORED, tmp_path / "stored")
+    with warnings.catch_warnings(action="error"):
+        from_file = ai.read_index(folder / "id-map-v1.faiss")
+        flat, id_map, l2 = pickle.loads((folder / "indexes-v1.pickle").read_bytes())
+    assert (type(flat), type(id_map), type(l2)) == (ai.AdaptiveFlatIndex, swap.IndexIDMap2, swap.IndexFlatL2)
+    for index, ids in [(from_file, [30, 10, 20]), (id_map, [30, 10, 20]), (flat, None)]:
+        assert (index.ordering, index.rotation, index.auto_prepare) == ("variance", None, False)
+        assert_exact(index, TINY, "ip", ids, queries=TINY)
+    assert_exact(l2, TINY, queries=TINY)

@@ -1,0 +1,105 @@
+"""Whatever happens to an index, in whatever order, it answers as the oracle does on the rows that it should hold."""
+
+import pickle
+import tempfile
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import adaptive_index as ai
+from adaptive_index import faiss as swap
+from tests import oracle
+from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, assert_same, expected_search, filled, vectors
+
+seeds = st.integers(0, 1000)
+
+
+class IndexLife(RuleBasedStateMachine):
+    pruned_searches = 0
+
+    @initialize(metric=st.sampled_from(["l2", "ip"]), with_ids=st.booleans())
+    def create(self, metric, with_ids):
+        self.folder = tempfile.TemporaryDirectory()
+        self.metric, self.rows, self.ids = metric, ROWS[:0], np.empty(0, np.int64) if with_ids else None
+        self.index = swap.index_factory(D, "IDMap2,Flat" if with_ids else "Flat", METRICS[metric])
+        self.add(1500, 0, 1, False)
+        self.prepare()
+
+    def teardown(self):
+        if hasattr(self, "folder"):
+            self.folder.cleanup()
+
+    @rule(count=st.sampled_from([0, 1, 33, 1100]), seed=seeds, scale=st.sampled_from([1, 1e-3, 50]), ties=st.booleans())
+    def add(self, count, seed, scale, ties):
+        rows = vectors(count, seed) * np.float32(scale)
+        rows = rows.round() if ties else rows
+        self.rows = np.vstack([self.rows, rows])
+        if self.ids is None:
+            self.index.add(rows)
+        else:
+            ids = np.random.default_rng(seed).integers(0, 10**12, count) + len(self.rows)
+            self.ids = np.append(self.ids, ids)
+            self.index.add_with_ids(rows, ids)
+
+    @rule(share=st.sampled_from([0.002, 0.3, 0.95]), seed=seeds)
+    def remove(self, share, seed):
+        ids = np.arange(len(self.rows)) if self.ids is None else self.ids
+        chosen = ids[np.random.default_rng(seed).random(len(ids)) < share]
+        kept = ~np.isin(ids, chosen)
+        assert self.index.remove_ids(chosen) == (~kept).sum()
+        self.rows, self.ids = self.rows[kept], None if self.ids is None else self.ids[kept]
+
+    @rule()
+    def reset(self):
+        self.index.reset()
+        self.rows, self.ids = self.rows[:0], None if self.ids is None else self.ids[:0]
+
+    @rule()
+    def prepare(self):
+        self.index.prepare()
+
+    @rule(flags=st.sampled_from([0, faiss.IO_FLAG_MMAP]), prepare=st.booleans())
+    def save_and_load(self, flags, prepare):
+        path = Path(self.folder.name, "index")
+        ai.write_index(self.index, path)
+        self.index = ai.read_index(path, flags, prepare)
+
+    @rule()
+    def pickle_and_load(self):
+        self.index = pickle.loads(pickle.dumps(self.index))
+
+    @rule(seed=seeds, k=st.sampled_from([1, 7, 300]))
+    def search_some_rows(self, seed, k):
+        ids = np.arange(len(self.rows)) if self.ids is None else self.ids
+        allowed = np.isin(ids, ids[np.random.default_rng(seed).random(len(ids)) < 0.5])
+        params, queries = faiss.SearchParameters(sel=faiss.IDSelectorBatch(ids[allowed])), vectors(2, seed)
+        expected = expected_search(self.rows, queries, k, self.metric, allowed, self.ids)
+        assert_same(self.index.search(queries, k, params=params), expected)
+
+    @invariant()
+    def answers_as_the_oracle(self):
+        assert_exact(self.index, self.rows, self.metric, self.ids, queries=np.vstack([QUERIES[:2], self.rows[-1:]]))
+        IndexLife.pruned_searches += self.index.explain(QUERIES, 5).path == "pruned"
+
+
+def test_any_sequence_of_changes():
+    options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    run_state_machine_as_test(IndexLife, settings=settings(max_examples=30, stateful_step_count=15, **options))
+    assert IndexLife.pruned_searches > 50
+
+
+def test_an_interrupt_half_way_through_a_removal_leaves_no_stale_layout(monkeypatch):
+    index, nearest = filled(prepared=True), oracle.search(ROWS, QUERIES, 1)[1].ravel()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(type(index._store.scan()), "remove", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        index.remove_ids(nearest)
+    assert_exact(index, np.delete(ROWS, nearest, axis=0))
