@@ -66,7 +66,7 @@ def blank_figure(path: Path) -> "Figure":
 def draw(table: "pd.DataFrame", figure: "Figure") -> None:
     """Draw each backend's time per query and its range. Dots, because bars have no honest length on a log scale."""
     rows = [row for row in table.to_dict("records") if not row["skipped"]]
-    figure.set_size_inches(11, 1.6 + 0.42 * len(rows))
+    figure.set_size_inches(11, 1.6 + 0.5 * len(rows))
     figure.suptitle(textwrap.fill(table.attrs["title"], 110), parse_math=False)
     panels = figure.subplots(1, len(_MODES), sharex=True, sharey=True)
     for axes, (mode, manner) in zip(panels, _MODES.items(), strict=True):
@@ -75,7 +75,7 @@ def draw(table: "pd.DataFrame", figure: "Figure") -> None:
             colour = "tab:blue" if row["backend"] == "adaptive" else "dimgray"
             face = "white" if row["approximate"] else colour
             axes.errorbar(middle, y, xerr=[[middle - low], [high - middle]], fmt="o", color=colour, mfc=face, capsize=3)
-            note = _ratio(row[f"{mode}_speedup"]) + (f", recall {_percent(row['recall'])}" if row["missed"] else "")
+            note = _ratio(row[f"{mode}_speedup"])
             behind = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             axes.annotate(note, (high, y), (8, 0), textcoords="offset points", va="center", fontsize=9, bbox=behind)
             if row["backend"] == BASELINE:
@@ -84,8 +84,13 @@ def draw(table: "pd.DataFrame", figure: "Figure") -> None:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
     fastest, slowest = table.filter(like="min_ms").min(axis=None), table.filter(like="max_ms").max(axis=None)
-    panels[0].set(xlim=(fastest / 3, slowest * 10), ylim=(len(rows) - 0.5, -0.5))
-    names = [label(row["backend"], row["ordering"]) + ", approximate" * row["approximate"] for row in rows]
+    panels[0].set(xlim=(fastest / 3, slowest * 4), ylim=(len(rows) - 0.5, -0.5))
+    names = [
+        label(row["backend"], row["ordering"])
+        + ", approximate" * row["approximate"]
+        + f"\nrecall {_percent(row['recall'])}" * bool(row["missed"])
+        for row in rows
+    ]
     panels[0].set_yticks(range(len(rows)), names, parse_math=False)
 
 
