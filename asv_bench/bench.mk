@@ -10,7 +10,7 @@ ASV = BENCH_DATA="$(if $(DATA),$(shell cd "$(DATA)" && pwd || echo "$(DATA)"))" 
 	$(BIN)/asv --config asv_bench/asv.conf.json
 ASV_OPTIONS = --show-stderr $(if $(ONLY),--bench '$(value ONLY)')
 
-.PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-environment
+.PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-plugins
 
 bench: bench-machine
 	$(ASV) run --python=same $(ASV_OPTIONS)
@@ -19,19 +19,23 @@ bench-smoke: bench-machine
 	BENCH_SMALLEST=1 $(ASV) run --python=same --quick $(ASV_OPTIONS)
 
 # A commit without a pyproject.toml has nothing to build. A failed benchmark still lets the rest be published.
-bench-history: bench-environment
+bench-history: bench-plugins
+	mkdir -p asv_bench/.asv
 	git rev-list --first-parent $(RANGE) -- > asv_bench/.asv/range
 	for commit in $$(cat asv_bench/.asv/range); do \
 		if git cat-file -e $$commit:pyproject.toml 2> /dev/null; then echo $$commit; fi; \
 	done > asv_bench/.asv/commits
 	$(ASV) run HASHFILE:.asv/commits $(ASV_OPTIONS); status=$$?; $(ASV) publish && exit $$status
 
-bench-compare: bench-environment
+bench-compare: bench-plugins
 	$(ASV) continuous --factor $(FACTOR) $(ASV_OPTIONS) $(BASE) $(TIP)
 
 bench-machine: $(VENV)/.bench
-	$(ASV) machine --yes > /dev/null
+	@$(ASV) machine --yes > /dev/null
 
-bench-environment: bench-machine
-	$(ASV) setup
-	$(if $(PLUGINS),for python in asv_bench/.asv/env/*/bin/python; do $$python -m pip install $(PLUGINS) || exit; done)
+# `asv setup` exits with 1 even when it works, so the environment is made by a run that only discovers.
+bench-plugins: bench-machine
+ifdef PLUGINS
+	$(ASV) run --bench just-discover
+	for python in asv_bench/.asv/env/*/bin/python; do $$python -m pip install $(PLUGINS) || exit; done
+endif

@@ -64,7 +64,8 @@ def larger_sets():
 
 AXES = {
     "backend": {"backend": also(BACKENDS, "BENCH_BACKENDS")},
-    "ordering": {"ordering": also(ORDERINGS, "BENCH_ORDERINGS"), "rotation": [None, "pca"]},
+    # The columns of a patch are all alike, which leaves an ordering nothing to choose.
+    "ordering": {"ordering": also(ORDERINGS, "BENCH_ORDERINGS"), "rotation": [None, "pca"], "data": ["clusters"]},
     "data": {"data": ["clusters", "gauss", *larger_sets()], "backend": RIVALS},
     "n": {"n": [SMALLEST_N, 200_000], "backend": RIVALS},
     "d": {"d": [12, 384], "backend": RIVALS},
