@@ -1,6 +1,7 @@
 """The paper's two figures, and a third that tries its correlation law on other data."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ except ImportError as error:
     raise ImportError('the paper\'s figures need matplotlib: pip install ".[plot]"') from error
 
 COLOURS = dict(zip(PADDING_KINDS, ("tab:orange", "tab:blue"), strict=True))
-RINGS = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "linestyle": "none"}
+RINGS: dict[str, Any] = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "linestyle": "none"}
 ROOT_RHO = r"$\sqrt{\rho}$, where $\rho$ is the mean absolute correlation"
 
 

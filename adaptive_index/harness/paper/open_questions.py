@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from typing import Any
 
 import faiss
 import numpy as np
@@ -63,7 +64,7 @@ def wall_clock() -> pd.DataFrame:
         jobs: dict[str, Callable[[], object]] = {"full-loop": partial(scan, rows, queries, natural, K, abandon=False)}
         read = {"full-loop": 1.0, "faiss-flat": 1.0}
         for backend in ("paper-scan", "faiss-flat", "adaptive"):
-            index = make_index(backend, rows.shape[1], faiss.METRIC_L2)
+            index: Any = make_index(backend, rows.shape[1], faiss.METRIC_L2)
             index.add(rows)
             if backend == "adaptive":
                 index.prepare()

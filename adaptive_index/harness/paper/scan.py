@@ -41,7 +41,7 @@ def scan(rows: np.ndarray, queries: np.ndarray, orders: np.ndarray, k: int, aban
     distances = np.full((len(queries), k), np.inf, np.float32)
     ids = np.full((len(queries), k), -1, np.int64)
     counts = np.zeros(len(queries), np.int64)
-    rows, queries = np.require(rows, np.float32, "CA"), np.require(queries, np.float32, "CA")
+    rows, queries = np.require(rows, np.float32, ["C", "A"]), np.asarray(queries, np.float32)
     ordered_queries = np.take_along_axis(queries, orders, axis=1)
     _fill_heaps(rows, ordered_queries, orders.astype(np.uint32, order="C"), abandon, distances, ids, counts)
     ranks = np.lexsort((ids, distances))
@@ -77,7 +77,7 @@ def _fill_heaps(
 
 
 @njit(nogil=True)
-def _replace_worst(distances: np.ndarray, ids: np.ndarray, distance: float, row: int) -> None:
+def _replace_worst(distances: np.ndarray, ids: np.ndarray, distance: np.float32, row: int) -> None:
     """Sift a row down from the root of a heap that keeps the largest (distance, id) on top."""
     parent, child = 0, 1
     while child < len(ids):
