@@ -1,0 +1,282 @@
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import sklearn.neighbors as theirs
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.cluster import DBSCAN
+from sklearn.datasets import load_wine, make_blobs
+from sklearn.exceptions import NotFittedError
+from sklearn.manifold import TSNE, Isomap, trustworthiness
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from threadpoolctl import threadpool_limits
+
+import adaptive_index.neighbors as ours
+from adaptive_index.engine import Engine
+from tests import oracle
+
+NAMES = ["NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"]
+
+rng = np.random.default_rng(0)
+X, QUERIES = rng.normal(size=(120, 5)), rng.normal(size=(30, 5))
+LABELS, TARGETS = rng.integers(0, 3, (120, 2)), rng.normal(size=(120, 2))
+
+
+@pytest.mark.filterwarnings("ignore:Precomputed sparse input was not sorted")
+@parametrize_with_checks(
+    [
+        *(getattr(ours, name)() for name in NAMES),
+        ours.KNeighborsClassifier(metric="precomputed"),
+        ours.KNeighborsRegressor(metric="precomputed"),
+    ],
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_arguments_and_fitted_attributes_are_the_twins(name):
+    mine, twin = getattr(ours, name)().fit(X, LABELS[:, 0]), getattr(theirs, name)().fit(X, LABELS[:, 0])
+    assert twin.get_params().items() <= mine.get_params().items()
+    for attribute in [key for key in vars(twin) if key.endswith("_")]:
+        assert_array_equal(getattr(mine, attribute), getattr(twin, attribute))
+    check_dataframe_column_names_consistency(name, getattr(ours, name)())
+
+
+def assert_same_graph(mine, twin):
+    assert type(mine) is type(twin)
+    assert mine.shape == twin.shape
+    assert_array_equal(mine.indptr, twin.indptr)
+    assert_array_equal(mine.indices, twin.indices)
+    assert_allclose(mine.data, twin.data, atol=1e-7)
+
+
+def taxicab(a, b):
+    return np.abs(a - b).sum()
+
+
+@pytest.mark.parametrize("queries", [QUERIES, None], ids=["queries", "own rows"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"p": 1},
+        {"p": 3, "n_jobs": 2},
+        {"p": np.inf},
+        {"p": None, "metric_params": {"p": 1.5, "w": [1, 2, 0, 0.5, 3]}},
+        {"metric": "cosine", "radius": 0.2},
+        {"metric": "canberra", "radius": 2.5},
+        {"metric": "seuclidean", "metric_params": {"V": np.arange(1.0, 6)}},
+        {"metric": taxicab, "algorithm": "brute"},
+    ],
+    ids=str,
+)
+def test_queries_and_graphs_are_the_twins(options, queries):
+    mine, twin = (module.NearestNeighbors(**{"radius": 1.8, **options}).fit(X) for module in (ours, theirs))
+    assert mine.effective_metric_ == twin.effective_metric_
+    assert_array_equal(mine.kneighbors(queries, 7, False), twin.kneighbors(queries, 7, False))
+    for mode in ("connectivity", "distance"):
+        assert_same_graph(mine.kneighbors_graph(queries, mode=mode), twin.kneighbors_graph(queries, mode=mode))
+    assert_same_graph(*(model.radius_neighbors_graph(queries, None, "distance", True) for model in (mine, twin)))
+    assert_same_graph(*(model.radius_neighbors_graph(queries).sorted_indices() for model in (mine, twin)))
+    found, expected = (model.radius_neighbors(queries, sort_results=True) for model in (mine, twin))
+    assert sum(map(len, expected[1])) > 0
+    assert_array_equal([len(ids) for ids in found[1]], [len(ids) for ids in expected[1]])
+    assert_allclose(np.concatenate(found[0]), np.concatenate(expected[0]))
+
+
+def test_each_query_may_have_its_own_radius():
+    radii = np.linspace(2.5, 0, len(QUERIES))
+    found = ours.NearestNeighbors().fit(X).radius_neighbors(QUERIES, radii, return_distance=False)
+    assert found.shape == radii.shape
+    for query, radius, ids in zip(QUERIES, radii, found, strict=True):
+        assert_array_equal(ids, np.flatnonzero(np.sqrt(oracle.scores(X, query)) <= radius))
+
+
+@pytest.mark.parametrize("options", [{}, {"p": 1}, {"p": 3}, {"p": np.inf}, {"metric": "cosine"}], ids=str)
+def test_a_radius_includes_its_boundary_and_nothing_beyond(options):
+    model = ours.NearestNeighbors(**options).fit(X)
+    distances, ids = model.kneighbors(QUERIES[:1], 40)
+    for rank, distance in enumerate(distances[0]):
+        assert set(model.radius_neighbors(QUERIES[:1], distance)[1][0]) == set(ids[0, : rank + 1])
+        assert set(model.radius_neighbors(QUERIES[:1], distance * (1 - 1e-15))[1][0]) == set(ids[0, :rank])
+
+
+@pytest.mark.parametrize(
+    ("row", "p", "radius", "inside"),
+    [
+        ([1, 1, 1], 2, np.sqrt(3), True),
+        ([1, 1, 1], 2, np.nextafter(np.sqrt(3), 0), False),
+        ([5, 0, 0], 5, 5, True),
+        ([0, 0, 0], 2, 0, True),
+        ([1e-150, 0, 0], 2, 0, False),
+        ([1e150, 0, 0], 2, np.inf, True),
+    ],
+)
+def test_radius_edge_cases(row, p, radius, inside):
+    assert len(ours.NearestNeighbors(p=p).fit([row]).radius_neighbors([[0, 0, 0]], radius)[1][0]) == inside
+
+
+def test_float64_rows_far_from_the_origin_are_exact():
+    ladder = np.full((4, 20), 1.7e9)
+    ladder[:, 0] += [3, 2, 1, 0]
+    distances, ids = ours.NearestNeighbors(n_neighbors=4).fit(ladder).kneighbors(ladder[3:])
+    assert ids.tolist() == [[3, 2, 1, 0]]
+    assert distances.tolist() == [[0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16, np.float32, ">f8", object])
+def test_ties_go_to_the_lowest_id_for_any_type_and_algorithm(dtype, algorithm):
+    rows = np.random.default_rng(1).integers(0, 2, (2000, 4))
+    model = ours.NearestNeighbors(algorithm=algorithm).fit(np.asfortranarray(rows.astype(dtype)))
+    scores, ids = oracle.nearest(rows, rows[:20], 150)
+    assert_array_equal(model.kneighbors(rows[:20].astype(dtype), 150), (np.sqrt(scores), ids))
+
+
+def test_large_integers_keep_their_digits():
+    rows = np.array([[2**30], [2**30 + 1]], np.int32)
+    assert ours.NearestNeighbors(n_neighbors=1).fit(rows).kneighbors(rows[1:])[1].item() == 1
+
+
+def test_a_row_among_many_duplicates_gets_the_lowest_others():
+    ids = ours.NearestNeighbors(n_neighbors=2).fit(np.zeros((5, 1))).kneighbors(return_distance=False)
+    assert ids.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1]]
+
+
+def test_a_search_large_enough_to_prune_is_exact():
+    generator = np.random.default_rng(2)
+    rows = 1e6 + generator.normal(size=(20_000, 24)) * 0.6 ** np.arange(24)
+    model = ours.NearestNeighbors().fit(rows)
+    distances, ids = model.kneighbors(rows)
+    assert model._search._engine.prepared
+    scores, expected = oracle.nearest(rows, rows[::1000], 5)
+    assert_array_equal((distances[::1000], ids[::1000]), (np.sqrt(scores), expected))
+
+
+@pytest.mark.parametrize("weights", ["uniform", None, "distance", lambda d: 1 / (1 + d)])
+@pytest.mark.parametrize("outputs", [0, slice(None)], ids=["one output", "two outputs"])
+@pytest.mark.parametrize("queries", [np.vstack([QUERIES, X[:3]]), None], ids=["queries", "own rows"])
+def test_predictions_are_the_twins(weights, outputs, queries):
+    labels = np.array(["ant", "bee", "cat"])[LABELS[:, outputs]]
+    mine, twin = (module.KNeighborsClassifier(4, weights=weights).fit(X, labels) for module in (ours, theirs))
+    assert_array_equal(mine.predict(queries), twin.predict(queries))
+    assert_allclose(mine.predict_proba(queries), twin.predict_proba(queries))
+    targets = TARGETS[:, outputs]
+    mine, twin = (module.KNeighborsRegressor(4, weights=weights).fit(X, targets) for module in (ours, theirs))
+    assert_allclose(mine.predict(queries), twin.predict(queries), strict=True)
+    assert mine.score(None, targets) == pytest.approx(twin.score(None, targets))
+
+
+@pytest.mark.parametrize("dtype", ["category", "str", object])
+def test_dataframes_with_text_labels(dtype):
+    frame = pd.DataFrame(X, columns=list("abcde"), index=np.arange(120)[::-1]).astype({"a": "Float64"})
+    labels = pd.Series(np.array(["ant", "bee", "cat"])[LABELS[:, 0]], dtype=dtype)
+    mine, twin = (module.KNeighborsClassifier().fit(frame, labels) for module in (ours, theirs))
+    assert_array_equal(mine.predict(frame), twin.predict(frame))
+
+
+@pytest.mark.parametrize("metric", ["minkowski", "cosine", "manhattan"])
+@pytest.mark.parametrize(
+    ("stored", "asked"),
+    [(sparse.csr_array, sparse.coo_matrix), (sparse.csc_matrix, np.array), (np.array, sparse.csr_array)],
+)
+def test_sparse_input_gives_the_dense_result(metric, stored, asked):
+    found = ours.NearestNeighbors(metric=metric).fit(stored(X)).kneighbors(asked(QUERIES))
+    assert_allclose(found, ours.NearestNeighbors(metric=metric).fit(X).kneighbors(QUERIES))
+
+
+def test_missing_values_are_served_by_nan_euclidean():
+    rows = np.where(np.eye(120, 5), np.nan, X)
+    assert_allclose(
+        *(module.NearestNeighbors(metric="nan_euclidean").fit(rows).kneighbors() for module in (ours, theirs))
+    )
+
+
+def test_graphs_follow_the_configured_sparse_interface():
+    with sklearn.config_context(sparse_interface="sparray"):
+        assert_same_graph(*(module.KNeighborsTransformer().fit_transform(X) for module in (ours, theirs)))
+
+
+def test_grid_search_over_a_pipeline_scores_as_the_twin_does():
+    grid = {"kneighborsclassifier__n_neighbors": [1, 6], "kneighborsclassifier__weights": ["uniform", "distance"]}
+    mine, twin = (
+        GridSearchCV(make_pipeline(StandardScaler(), module.KNeighborsClassifier()), grid, cv=3)
+        .fit(*load_wine(return_X_y=True))
+        .cv_results_["mean_test_score"]
+        for module in (ours, theirs)
+    )
+    assert_array_equal(mine, twin)
+
+
+def test_the_transformer_feeds_other_estimators():
+    rows, blobs = make_blobs(90, 4, random_state=0)
+
+    def fed(final, k):
+        return make_pipeline(ours.KNeighborsTransformer(n_neighbors=k), final)
+
+    assert_array_equal(fed(DBSCAN(2, metric="precomputed"), 40).fit_predict(rows), DBSCAN(2).fit_predict(rows))
+    isomap = fed(Isomap(n_neighbors=35, metric="precomputed"), 35).fit_transform(rows)
+    assert_allclose(np.abs(isomap), np.abs(Isomap(n_neighbors=35).fit_transform(rows)), atol=1e-6)
+    with threadpool_limits(1):
+        tsne = TSNE(metric="precomputed", init="random", perplexity=8, max_iter=300, random_state=0)
+        assert trustworthiness(rows, fed(tsne, 30).fit_transform(rows)) > 0.9
+    classifier = fed(ours.KNeighborsClassifier(metric="precomputed"), 5).fit(rows, blobs)
+    assert_array_equal(classifier.predict(rows + 1), ours.KNeighborsClassifier().fit(rows, blobs).predict(rows + 1))
+    assert_array_equal(*(module.KNeighborsTransformer().fit(X).get_feature_names_out() for module in (ours, theirs)))
+
+
+def test_n_jobs_and_the_openmp_limit_set_the_threads(monkeypatch):
+    threads, search = [], Engine.search
+    monkeypatch.setattr(Engine, "search", lambda *args: threads.append(args[4]) or search(*args))
+    ours.NearestNeighbors(n_jobs=3).fit(X).kneighbors()
+    for limit in (1, 2):
+        with threadpool_limits(limit, "openmp"):
+            ours.NearestNeighbors().fit(X).kneighbors()
+    assert threads == [3, 1, 2]
+
+
+def test_later_writes_to_the_callers_arrays_change_nothing():
+    rows, targets = X.copy(), TARGETS.copy()
+    model = ours.KNeighborsRegressor().fit(rows, targets)
+    before = model.predict(QUERIES)
+    rows[:], targets[:] = 0, 0
+    assert_array_equal(model.predict(QUERIES), before)
+
+
+def test_a_failed_fit_leaves_the_estimator_as_it_was():
+    model, bad = ours.KNeighborsClassifier(), np.full((120, 2), np.nan)
+    with pytest.raises(ValueError, match="Row 0"):
+        model.fit(bad, LABELS[:, 1])
+    with pytest.raises(NotFittedError):
+        model.predict(QUERIES)
+    before = model.fit(X, LABELS[:, 0]).predict(QUERIES)
+    with pytest.raises(ValueError, match="Row 0"):
+        model.fit(bad, LABELS[:, 1])
+    assert_array_equal(model.predict(QUERIES), before)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.kneighbors(QUERIES, 121), "n_neighbors <= n_samples_fit"),
+        (lambda model: model.kneighbors(None, 120), "n_neighbors < n_samples_fit"),
+        (lambda model: model.kneighbors(QUERIES, 0), "n_neighbors"),
+        (lambda model: model.kneighbors(QUERIES, 2.5), "n_neighbors"),
+        (lambda model: model.kneighbors(QUERIES[:, :4]), "4 features"),
+        (lambda model: model.kneighbors_graph(mode="weights"), "mode"),
+        (lambda model: model.radius_neighbors(QUERIES, -1), "radius"),
+        (lambda model: model.radius_neighbors(QUERIES, np.nan), "radius"),
+        (lambda model: model.radius_neighbors(QUERIES, [1, 2]), "radius"),
+        (lambda model: model.radius_neighbors(QUERIES, 1, False, True), "return_distance"),
+        (lambda model: model.set_params(algorithm="fast").fit(X), "algorithm"),
+        (lambda model: model.set_params(n_jobs=0).fit(X).kneighbors(), "n_jobs"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(ours.NearestNeighbors().fit(X))

@@ -1,0 +1,71 @@
+import io
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from adaptive_index.neighbors import (
+    ENN,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    KNeighborsTransformer,
+    NearestNeighbors,
+)
+
+# pickle.dumps(fitted_models(), protocol=4), from release 0.1.0. Never write it again: add a file for a new layout.
+STORED = Path(__file__).parent / "estimators-0.1.0.pickle"
+
+X = (np.arange(48).reshape(12, 4) * 7 % 11 + np.arange(12)[:, None] % 5 + 1).astype(float)
+Y = np.arange(12) % 3
+TABLE = pd.DataFrame({"size": X[:, 0], "colour": np.array(["red", "green", "blue"])[Y]})
+
+
+def fitted_models():
+    return {
+        "neighbors": NearestNeighbors(metric_params={"w": [1, 2, 3, 4]}).fit(X),
+        "fallback": NearestNeighbors(metric="canberra").fit(X),
+        "classifier": KNeighborsClassifier(metric="mixed", weights="exponential").fit(TABLE, TABLE["colour"]),
+        "regressor": KNeighborsRegressor(metric="spearman", weights="distance", distance_power=2).fit(X, X[:, :2]),
+        "transformer": KNeighborsTransformer(n_neighbors=2, metric="cosine").fit(X),
+        "selector": ENN().fit(X, Y),
+    }
+
+
+class PlainDataUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        public = module in ("adaptive_index.neighbors.estimators", "adaptive_index.neighbors.instance_selection")
+        assert public or module.startswith("numpy"), f"{module}.{name} is not plain data"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("source", [STORED.read_bytes, lambda: pickle.dumps(fitted_models())], ids=["stored", "new"])
+def test_pickles_hold_plain_data_and_answer_like_a_fresh_fit(source):
+    loaded, fresh = PlainDataUnpickler(io.BytesIO(source())).load(), fitted_models()
+    for name in fresh:
+        assert loaded[name].get_params() == fresh[name].get_params()
+    for name in ("neighbors", "fallback"):
+        assert_allclose(loaded[name].kneighbors(X + 0.5), fresh[name].kneighbors(X + 0.5))
+    assert_allclose(loaded["classifier"].predict_proba(TABLE[::-1]), fresh["classifier"].predict_proba(TABLE[::-1]))
+    assert_allclose(loaded["regressor"].predict(X[:, ::-1]), fresh["regressor"].predict(X[:, ::-1]))
+    assert_allclose(*(models["transformer"].transform(X + 0.5).toarray() for models in (loaded, fresh)))
+    assert_array_equal(loaded["selector"].sample_indices_, fresh["selector"].sample_indices_)
+
+
+@pytest.mark.parametrize(
+    ("metric", "container"), [("euclidean", np.array), ("dtw", np.array), ("l1", sparse.csr_array)]
+)
+def test_a_memory_mapped_model_answers(metric, container, tmp_path):
+    model = NearestNeighbors(metric=metric).fit(container(X))
+    joblib.dump(model, tmp_path / "model")
+    assert_array_equal(joblib.load(tmp_path / "model", mmap_mode="r").kneighbors(), model.kneighbors())
+
+
+def test_a_pickle_keeps_the_metric_that_was_fitted():
+    model = NearestNeighbors(metric="cosine").fit(X)
+    expected = model.kneighbors(X)
+    assert_array_equal(pickle.loads(pickle.dumps(model.set_params(metric="l1"))).kneighbors(X), expected)
