@@ -1,5 +1,6 @@
 """The coordinates that the pruned scan works in: centred, of unit scale, and rotated where that pays."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,12 @@ from .simd import LANES
 LONGEST = 2.0**40
 _SCALE_LIMITS = {np.dtype(np.float32): 2.0**85, np.dtype(np.float64): 2.0**400}
 _SHARE_KEPT = 0.97  # of the squared distance between neighbours
-_STRIP = 2 * LANES
 
 
 class Basis(NamedTuple):
     origin: np.ndarray  # (d,) in the rows' type; zero under inner product
     scale: float
-    strips: np.ndarray  # the rotation, (strips, d, _STRIP) float32; no strips means none
+    strips: np.ndarray  # the rotation, (strips, d, LANES) float32; no strips means none
     width: int
     unit_queries: bool  # under inner product only a query's direction matters
 
@@ -28,10 +28,13 @@ class Basis(NamedTuple):
     def rotated(self) -> bool:
         return len(self.strips) > 0
 
-    def matrix(self) -> np.ndarray | None:
+    def turn(self, columns: np.ndarray, dtype: type = np.float32) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the function from offsets to these columns of the basis, padded with zeros to whole vectors."""
+        padding = ((0, 0), (0, -len(columns) % LANES))
         if not self.rotated:
-            return None
-        return np.ascontiguousarray(np.hstack(list(self.strips))[:, : padded(self.width)])
+            return lambda offsets: np.pad(offsets.take(columns, axis=1), padding)
+        matrix = np.pad(np.hstack(list(self.strips), dtype=dtype).take(columns, axis=1), padding)
+        return lambda offsets: offsets @ matrix
 
     def offsets(self, rows: np.ndarray, anchor: np.ndarray) -> np.ndarray:
         """Return the scaled float32 vectors from an anchor to the rows, not yet rotated."""
@@ -56,7 +59,7 @@ def fit_basis(sample: np.ndarray, row_count: int, rotation: str | None, inner_pr
     limit = _SCALE_LIMITS[sample.dtype]
     typical = _typical(_lengths(sample.astype(np.float64)) if inner_product else spreads, 0.5)
     scale = float(sample.dtype.type(np.clip(1 / typical, 1 / limit, limit)))
-    unrotated = Basis(origin, scale, np.empty((0, d, _STRIP), np.float32), d, inner_product)
+    unrotated = Basis(origin, scale, np.empty((0, d, LANES), np.float32), d, inner_product)
     if rotation is None:
         return unrotated
     # Outliers are pulled in, so that the axes suit the many.
@@ -64,13 +67,13 @@ def fit_basis(sample: np.ndarray, row_count: int, rotation: str | None, inner_pr
     shaped = np.nan_to_num(centred, copy=False).astype(np.float32)
     del centred
     shaped -= shaped.mean(axis=0)
-    if rotation == "auto" and not (can_repay_rotation(row_count, d) and _is_correlated(shaped)):
+    if rotation == "auto" and not (can_repay_rotation(row_count, d) and not _is_flat(shaped)):
         return unrotated
     axes = _principal_axes(shaped)
     width = _useful_width(shaped, axes)
-    matrix = np.zeros((d, -(-width // _STRIP) * _STRIP), np.float32)
+    matrix = np.zeros((d, padded(width)), np.float32)
     matrix[:, :width] = axes[:, :width]
-    return unrotated._replace(strips=matrix.reshape(d, -1, _STRIP).transpose(1, 0, 2).copy(), width=width)
+    return unrotated._replace(strips=matrix.reshape(d, -1, LANES).transpose(1, 0, 2).copy(), width=width)
 
 
 def can_repay_rotation(row_count: int, d: int) -> bool:
@@ -87,17 +90,17 @@ def _typical(lengths: np.ndarray, quantile: float) -> float:
     return float(np.quantile(usable, quantile)) if len(usable) else 1.0
 
 
-def _is_correlated(centred: np.ndarray) -> bool:
-    """Whether the covariance has real weight off its diagonal.
+def _is_flat(centred: np.ndarray) -> bool:
+    """Whether all directions have about the same variance.
 
-    The mean squared product of two different rows estimates the sum of all squared covariances, without the
+    The mean squared product of two different rows estimates the sum of the squared eigenvalues, without the
     d x d matrix and without its sampling noise.
     """
     few = centred[:512]
     products = few @ few.T
+    variance = np.mean(products.diagonal())
     np.fill_diagonal(products, 0)
-    variances = np.einsum("ij,ij->j", few, few) / len(few)
-    return bool(np.mean(products**2) > 1.25 * np.sum(variances**2))
+    return bool(np.mean(products**2) <= 1.25 * variance**2 / few.shape[1])
 
 
 def _principal_axes(centred: np.ndarray) -> np.ndarray:
@@ -124,7 +127,7 @@ def project(basis: Basis, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     The rotation runs in float64, so the only error that counts is the last rounding. The length is NaN, and the
     result zero, for a query that the pruned scan cannot take. A unit query's length is its original one.
     """
-    probes = np.zeros((len(queries), -(-basis.width // _STRIP) * _STRIP), np.float32)
+    probes = np.empty((len(queries), -(-basis.width // LANES) * LANES), np.float32)
     lengths = np.empty(len(queries))
     _project(basis, queries, np.empty((len(queries), len(basis.origin))), probes, lengths)
     return probes, lengths
@@ -147,12 +150,16 @@ def _project(basis: Basis, queries: np.ndarray, moved: np.ndarray, probes: np.nd
         if len(basis.strips) == 0:
             for j in range(d):
                 probes[query, j] = moved[query, j]
+    last = len(queries) - 1
     for strip in range(len(basis.strips)):
-        for query in range(len(queries)):
-            left = right = simd.repeat(0.0)
+        # Three queries at a time share each load. At the end the last one stands in for any that are missing.
+        for first in range(0, len(queries), 3):
+            second, third = min(first + 1, last), min(first + 2, last)
+            a = b = c = simd.repeat(0.0)
             for j in range(d):
-                weights = basis.strips[strip, j]
-                left = simd.multiply_add(simd.convert(simd.load(weights, 0), np.float64), moved[query, j], left)
-                right = simd.multiply_add(simd.convert(simd.load(weights, LANES), np.float64), moved[query, j], right)
-            simd.store(probes[query], strip * _STRIP, simd.convert(left, np.float32))
-            simd.store(probes[query], strip * _STRIP + LANES, simd.convert(right, np.float32))
+                axes = simd.convert(simd.load(basis.strips[strip], j * LANES), np.float64)
+                a = simd.multiply_add(axes, moved[first, j], a)
+                b = simd.multiply_add(axes, moved[second, j], b)
+                c = simd.multiply_add(axes, moved[third, j], c)
+            for query, sums in ((first, a), (second, b), (third, c)):
+                simd.store(probes[query], strip * LANES, simd.convert(sums, np.float32))

@@ -9,7 +9,7 @@ from . import costs
 from .collecting import HITS, READ, VERIFIED, Collector, sort_heaps
 from .explanation import Explanation
 from .metric import Kind, Metric
-from .ordering import OrderingError, OrderingSource
+from .ordering import OrderingSource
 from .preparing import WIDEST, Prepared, prepare
 from .scoring import Problem, padded
 from .searching import Search
@@ -43,6 +43,13 @@ class Engine:
     def prepared(self) -> bool:
         return self._prepared is not None
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that preparing has added."""
+        prepared = self._prepared
+        parts = () if prepared is None else (*prepared.layout, *prepared.basis, prepared.strays)
+        return sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+
     def reset(self) -> None:
         self._prepared: Prepared | None = None
         self._unprepared_work = 0.0  # time spent so far that preparing would have saved
@@ -55,7 +62,7 @@ class Engine:
                 self.reset()
 
     def prepare(self, rows: np.ndarray, threads: int) -> None:
-        with self._preparing.setdefault(os.getpid(), threading.Lock()):
+        with self._preparing_lock():
             self._prepare(rows, threads)
 
     def search(
@@ -116,6 +123,9 @@ class Engine:
             return "the index is not prepared: the searches so far would not have paid for it"
         return "the index is not prepared, and auto_prepare is off"
 
+    def _preparing_lock(self) -> threading.Lock:
+        return self._preparing.setdefault(os.getpid(), threading.Lock())
+
     def _prepare(self, rows: np.ndarray, threads: int) -> None:
         if self._can_prune and self._rows_to_gain(rows):
             self._unprepared_work = 0.0
@@ -133,7 +143,7 @@ class Engine:
             return
         self._unprepared_work += costs.plain_scan(self._kind, queries, waiting * selected // len(rows), self._d)
         if self._unprepared_work >= costs.preparing(len(rows), self._d, self._rotation):
-            lock = self._preparing.setdefault(os.getpid(), threading.Lock())
+            lock = self._preparing_lock()
             if lock.acquire(blocking=False):  # other searches go on with the state that there is
                 try:
                     self._prepare(rows, threads)
@@ -159,13 +169,7 @@ class Engine:
         plain_cost = costs.plain_scan(self._kind, len(queries), selected, self._d)
         if prepared is None:
             return search, search.run(queries, threads, plain_cost, plain_cost)
-        try:
-            chunks = search.run(queries, threads, self._pruned_share * plain_cost, plain_cost)
-        except OrderingError:
-            if self._prepared is prepared:
-                raise
-            # Another thread has refitted the ordering object to a new layout in the meantime.
-            return self._run(rows, queries, k, worst, threads, allowed)
+        chunks = search.run(queries, threads, self._pruned_share * plain_cost, plain_cost)
         if threads > 1:
             _, read, verified = chunks[0].counters.tolist()
             cost = len(chunks) * costs.pruned_scan(len(chunks[0].worst), read, verified, self._d)

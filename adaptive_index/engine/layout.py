@@ -1,8 +1,8 @@
 """The prepared form of the rows, as the pruned scan reads it. docs/scan.md has a picture.
 
-A tile is 16 rows and a quad is 4 columns. One tile's quad, 64 one-byte codes, is a line: one cache line and one
-vector. A block holds its lines quad by quad. Each pair of a block's columns has its own step between codes,
-unit * sqrt(weight), so that whole-number sums of weighted squares measure distance in units.
+A tile is 16 rows and a band is 16 columns. One tile's band is four cache lines of one-byte codes, each holding four
+columns of all 16 rows. A block holds its tiles band by band. Each band of a block has its own step between codes,
+unit * sqrt(weight), so that a weighted whole-number sum over bands measures squared distance in units.
 """
 
 from typing import NamedTuple
@@ -11,15 +11,17 @@ import numpy as np
 
 from .allowances import Allowances
 
-TOP_CODE = 63
-QUAD = 4
-LARGEST_SUM = 2**30  # of the weighted squares, and of a lift; together they fit in an int32
+ROW_CODES = 63  # a row's codes lie within +-this, and are stored plus ROW_BIAS
+ROW_BIAS = 64
+QUERY_CODES = 127
+TILE_WORDS = 64  # int32 words in one tile's band
+LARGEST_SUM = 2**29  # of the weighted bands, and of a lift; any partial sum then fits in an int32
 
 # A block's frame: one float32 per column in each of these rows. LOW and HIGH are measured from CENTRE.
-CENTRE, LOW, HIGH, CODES_PER_LENGTH, WEIGHT = range(5)
+CENTRE, LOW, HIGH = range(3)
 # The map has these rows for each lead column, and one float32 per block in each.
 MAP_MEAN, MAP_LOW, MAP_HIGH = range(3)
-# The rows of the measures. A block's nearness is squared distance * SLOPE + BASE.
+# The rows of the measures. A block's nearness is squared distance * SLOPE + BASE, which is never negative.
 GAIN, SLOPE, BASE = range(3)
 
 BLOCK = np.dtype(
@@ -33,18 +35,22 @@ BLOCK = np.dtype(
         ("gain", np.float64),  # the length that a unit query is given: no row is longer. 1 under L2
     ]
 )
+BAND = np.dtype([("step", np.float32), ("codes_per_length", np.float32), ("weight", np.int32)])
 
 
 class Layout(NamedTuple):
+    """All sums count half squared units, since |x - q|^2 / 2 = |x|^2 / 2 - x.q + |q|^2 / 2."""
+
     blocks: np.ndarray  # BLOCK records
-    lines: np.ndarray  # int32, each packing one row's quad
+    bands: np.ndarray  # (blocks, bands) BAND records
+    frames: np.ndarray  # (blocks, 3, padded width)
+    codes: np.ndarray  # int32 words, each packing four codes of one row
+    half_squares: np.ndarray  # uint16 per band and slot: half the squared length of the row's codes, rounded down
     ids: np.ndarray  # per slot the row's id, or -1 for padding and removed rows
-    lifts: np.ndarray  # per slot under inner product: gain^2 - |row|^2 in units. Under L2 one block of zeros
-    frames: np.ndarray  # (blocks, 5, padded width)
-    weights: np.ndarray  # (blocks, quads) int32, each packing a quad's two weights
-    lead: np.ndarray  # the columns of most variance, by which a query is routed to blocks
+    lifts: np.ndarray  # per slot under inner product: gain^2 - |row|^2. Empty under L2
+    columns: np.ndarray  # the basis's columns in the order of the bands
+    lead: np.ndarray  # the places of most variance, by which a query is routed to blocks
     map: np.ndarray  # (lead, 3, padded blocks)
     measures: np.ndarray  # (3, padded blocks)
-    width: int
     scale: float
     allow: Allowances

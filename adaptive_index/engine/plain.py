@@ -9,10 +9,11 @@ import numpy as np
 
 from . import simd
 from .allowances import allowances
+from .basis import median_row
 from .collecting import READ, VERIFIED, Collector, offer
 from .compiling import kernel, step
 from .metric import Kind
-from .scoring import Problem, score
+from .scoring import Problem, prefetch_row, score
 from .simd import LANES, PANEL_LANES
 
 FEWEST_FOR_PRODUCT = 5
@@ -61,10 +62,8 @@ def _row_at(span: Span, position: int) -> int:
 
 
 @step
-def _prefetch_ahead(rows: np.ndarray, span: Span, position: int) -> None:
-    row = rows[_row_at(span, min(position + 1 + 1024 // rows.shape[1], span.stop - 1))]
-    for j in range(0, len(row), 64 // rows.itemsize):
-        simd.prefetch(row, j)
+def _prefetch_ahead(problem: Problem, span: Span, position: int) -> None:
+    prefetch_row(problem, _row_at(span, min(position + 1 + 1024 // problem.rows.shape[1], span.stop - 1)))
 
 
 @kernel
@@ -82,7 +81,7 @@ def _score_span(problem: Problem, members: np.ndarray, span: Span, collector: Co
         for query in members:
             for position in range(start, min(start + stage, span.stop)):
                 if query == members[0]:
-                    _prefetch_ahead(problem.rows, span, position)
+                    _prefetch_ahead(problem, span, position)
                 row = _row_at(span, position)
                 offer(collector, query, score(problem, query, row), row)
     collector.counters[VERIFIED] += len(members) * (span.stop - span.start)
@@ -95,8 +94,7 @@ def _pack(problem: Problem, members: np.ndarray) -> _Panels:
     allow = allowances(d)
     queries = problem.queries[members]
     if problem.kind == Kind.L2:
-        few = np.sort(queries[:: 1 + len(queries) // 8], axis=0)
-        centre = np.nan_to_num(few[len(few) // 2].astype(problem.rows.dtype), posinf=0, neginf=0)
+        centre = np.nan_to_num(median_row(queries, 8).astype(problem.rows.dtype), posinf=0, neginf=0)
         queries -= centre
         squares = np.einsum("ij,ij->i", queries, queries)
         slope = np.full(len(queries), 0.5)
@@ -142,7 +140,7 @@ def _filter_span(
             return
         count = min(_STAGE, span.stop - start)
         for i in range(count):
-            _prefetch_ahead(problem.rows, span, start + i)
+            _prefetch_ahead(problem, span, start + i)
             row_terms[i] = _stage_row(problem, panels, _row_at(span, start + i), staged[i])
         for panel in range(len(panels.values)):
             first = panel * PANEL_LANES

@@ -1,7 +1,7 @@
 """The pruned scan: which query visits which block, and when.
 
-Each query first visits the few blocks nearest to it, for a tight threshold. Then the blocks are swept in order, each
-by all the queries that its box does not rule out, so that it stays in cache.
+It goes in rounds. In the first a query visits its nearest block, for a tight threshold, and in each later one the
+next several. Within a round each block is visited by all its queries in a row, so that it stays in cache.
 """
 
 from typing import NamedTuple
@@ -9,14 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from . import simd
-from .collecting import VERIFIED, Collector
+from .collecting import EMPTY, READ, VERIFIED, Collector
 from .compiling import kernel, step
-from .layout import BASE, GAIN, MAP_HIGH, MAP_LOW, MAP_MEAN, QUAD, SLOPE, Layout
+from .layout import BASE, GAIN, MAP_HIGH, MAP_LOW, MAP_MEAN, SLOPE, Layout
 from .metric import Kind
+from .racing import PARTY, PLACE_STRIDE, VISITOR, Probes, Scratch, race_alone, race_together
 from .scoring import Problem
-from .selecting import count_up_to
+from .selecting import HIGHEST_KEY, count_up_to, cutoff
 from .simd import LANES
-from .visiting import Probes, Scratch, visit
+from .visiting import enter, verify_finishers
+
+_ROUND_GROWTH = 5
+_MOST_SCOUTED = 64
 
 
 class Share(NamedTuple):
@@ -24,39 +28,48 @@ class Share(NamedTuple):
 
     part: int  # it takes the blocks whose number is `part` modulo `parts`
     parts: int
-    seeds: int  # blocks visited before the sweep
     budget: float  # verifying this many rows costs a query as much as the plain scan
 
 
 class _Routes(NamedTuple):
-    gaps: np.ndarray  # per block, for the query in hand: the squared distance from its box on the lead columns
-    nearness: np.ndarray  # likewise: lowest is visited first; infinite once visited
-    wanted: np.ndarray  # (blocks / 16, queries): a bit for each block that is still to be visited
-    tallies: np.ndarray  # (queries, 3)
+    nearness: np.ndarray  # per block, for the query in hand; not negative, and infinite if the block is ruled out
+    keys: np.ndarray  # the same memory as int32, which keeps the order
+    wanted: np.ndarray  # (blocks / 16, queries): a bit for each block that is to be visited in this round
     present: np.ndarray  # the queries that want any of the 16 blocks in hand
+    progress: np.ndarray  # (queries, 4), with these columns:
 
 
-_WANTED, _VISITED, _VERIFIED = range(3)
+# Blocks up to this key are done; blocks not ruled out; and since the first round, blocks visited and rows verified.
+_DONE, _OPEN, _VISITED, _VERIFIED = range(4)
+_LAST_KEY = int(np.finfo(np.float32).max.view(np.int32))
 
 
 @kernel
-def order_quads(scores: np.ndarray) -> np.ndarray:
-    """Return, per query, the quads by falling mean score. It is a permutation whatever the scores hold."""
-    quads = -(-scores.shape[1] // QUAD)
-    orders = np.empty((len(scores), quads), np.int32)
-    keys, taken = np.full(quads + LANES, np.float32(np.inf)), np.empty(quads, np.int64)
-    for query in range(len(scores)):
-        for quad in range(quads):
-            columns = min(QUAD, scores.shape[1] - quad * QUAD)
-            key = np.float32(0)
-            for column in range(columns):
-                key -= scores[query, quad * QUAD + column] / np.float32(columns)
-            keys[quad], taken[quad] = key if key < 3e38 else 3e38, 0
-        for quad in range(quads - 1, -1, -1):
-            last = count_up_to(keys, quads, keys[quad]) - 1
-            orders[query, last - taken[last]] = quad
+def arrange(columns: np.ndarray, points: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the points, orders and places of `Probes`. A query reads its bands by falling mean score.
+
+    An order is a permutation whatever the scores hold.
+    """
+    bands = points.shape[1] // LANES
+    arranged, orders = np.empty_like(points), np.empty((len(points), bands), np.int32)
+    places = np.empty_like(orders)
+    keys, taken = np.empty(bands + LANES, np.float32), np.empty(bands, np.int64)
+    simd.store(keys, bands, simd.repeat(np.float32(np.inf)))
+    for query in range(len(points)):
+        for band in range(bands):
+            simd.store(arranged[query], band * LANES, simd.repeat(np.float32(0)))
+            members = columns[band * LANES : (band + 1) * LANES]
+            summed = 0.0
+            for i in range(len(members)):
+                arranged[query, band * LANES + i] = points[query, members[i]]
+                summed += scores[query, members[i]]
+            keys[band], taken[band] = -summed / len(members) if summed > -1e38 else 1e38, 0
+        for band in range(bands - 1, -1, -1):
+            last = count_up_to(keys, bands, keys[band]) - 1
+            place = last - taken[last]
+            orders[query, place], places[query, band] = band, place * PLACE_STRIDE + band
             taken[last] += 1
-    return orders
+    return arranged, orders, places
 
 
 @kernel
@@ -68,26 +81,81 @@ def scan(
     tiles = 0
     for number in range(len(layout.blocks)):
         tiles = max(tiles, layout.blocks[number].tiles)
-    codes = np.empty(layout.frames.shape[2], np.int8)
-    sums = np.empty((tiles + 1) * LANES, np.int32)
-    every_tile = np.empty(tiles, np.int32)
-    for tile in range(tiles):
-        every_tile[tile] = tile
-    aligned_sums = sums[(-np.int64(sums.ctypes.data) & 63) // 4 :]
-    live, finalists = np.empty(tiles, np.int32), np.empty(tiles * LANES, np.int64)
-    scratch = Scratch(codes, codes.view(np.int32), aligned_sums, live, every_tile, finalists)
-    routes = _Routes(
-        np.empty(padded_blocks, np.float32),
-        np.empty(padded_blocks, np.float32),
-        np.empty((padded_blocks // LANES, queries), np.uint16),
-        np.empty((queries, 3), np.int64),
-        np.empty(queries, np.int64),
+    bands, slots = layout.bands.shape[1], (tiles | 1) * LANES
+    codes, sums = np.empty((PARTY, bands * LANES), np.int8), np.empty(PARTY * slots + LANES, np.int32)
+    aligned = (-np.int64(sums.ctypes.data) & 63) // 4
+    scratch = Scratch(
+        np.empty(PARTY, VISITOR),
+        codes,
+        codes.view(np.int32),
+        np.empty((PARTY, bands), np.int32),
+        sums[aligned : aligned + PARTY * slots].reshape((PARTY, slots)),
+        np.empty(bands, np.int32),
+        np.empty(tiles // 64 + 1, np.int64),
+        np.empty(tiles, np.int32),
+        np.empty(tiles * LANES, np.int64),
     )
-    _seed_and_sweep(problem, layout, probes, share, collector, given_up, routes, scratch)
+    nearness = np.empty(padded_blocks, np.float32)
+    wanted = np.empty((padded_blocks // LANES, queries), np.uint16)
+    present, progress = np.empty(queries, np.int32), np.empty((queries, 4), np.int64)
+    routes = _Routes(nearness, nearness.view(np.int32), wanted, present, progress)
+    for query in range(queries):
+        progress[query, _DONE], progress[query, _VISITED], progress[query, _VERIFIED] = -1, 0, 0
+        given_up[query] |= np.isnan(probes.lengths[query])
+    k = collector.scores.shape[1]
+    quota = 1 if k else padded_blocks  # a radius needs no tightening
+    # With no threshold a block is read to its end. A look at its first bands finds rows good enough to set one.
+    depth = bands // 4 if bands >= 12 and 0 < k <= _MOST_SCOUTED and queries < 64 else bands
+    while _plan_round(problem, layout, probes, share, collector, given_up, routes, quota):
+        _play_round(problem, layout, probes, share, collector, given_up, routes, scratch, depth, quota > 1)
+        if depth == bands:
+            quota *= _ROUND_GROWTH
+            continue
+        depth = bands
+        for query in range(queries):  # start again, with the threshold alone
+            progress[query, _DONE] = -1
+            for place in range(k):
+                collector.scores[query, place], collector.ids[query, place] = np.inf, EMPTY
 
 
 @step
-def _seed_and_sweep(
+def _plan_round(
+    problem: Problem,
+    layout: Layout,
+    probes: Probes,
+    share: Share,
+    collector: Collector,
+    given_up: np.ndarray,
+    routes: _Routes,
+    quota: int,
+) -> bool:
+    """Mark for each query about `quota` of its nearest open blocks. Return whether any query has one."""
+    keys, any_open = routes.keys, False
+    for query in range(len(probes.points)):
+        progress = routes.progress[query]
+        done, reach = progress[_DONE], _LAST_KEY
+        if done == _LAST_KEY or given_up[query] or collector.stop[0]:
+            for group in range(len(routes.wanted)):
+                routes.wanted[group, query] = 0
+            continue
+        gap_limit = _gap_limit(problem, layout, probes.lengths[query], collector.worst[query])
+        nearest = _route(layout, probes.points[query], gap_limit, share, routes)
+        behind = count_up_to(keys, len(keys), done)
+        ahead = count_up_to(keys, len(keys), _LAST_KEY) - behind
+        if quota == 1:
+            reach = min(nearest, _LAST_KEY)
+        elif ahead > 3 * quota:
+            reach = cutoff(keys, len(keys), done + 1, _LAST_KEY, behind + quota, behind + 2 * quota)
+        for group in range(len(routes.wanted)):
+            some = simd.load(keys, group * LANES)
+            routes.wanted[group, query] = simd.not_above(some, reach) & ~simd.not_above(some, done)
+        progress[_DONE], progress[_OPEN] = reach, progress[_VISITED] + ahead
+        any_open |= ahead > 0
+    return any_open
+
+
+@step
+def _play_round(
     problem: Problem,
     layout: Layout,
     probes: Probes,
@@ -96,44 +164,60 @@ def _seed_and_sweep(
     given_up: np.ndarray,
     routes: _Routes,
     scratch: Scratch,
+    depth: int,
+    counted: bool,
 ) -> None:
     unavoidable = 8 * collector.scores.shape[1]
-    for query in range(len(probes.points)):
-        if collector.stop[0]:
-            return
-        _route(layout, probes.points[query], share, routes)
-        before = collector.counters[VERIFIED]
-        given_up[query] |= np.isnan(probes.lengths[query])
-        for _ in range(share.seeds):
-            number = _take_nearest(routes, _gap_limit(problem, layout, probes.lengths[query], collector.worst[query]))
-            if number < 0 or given_up[query]:
-                break
-            visit(problem, layout, probes, query, number, collector, scratch)
-            given_up[query] |= collector.counters[VERIFIED] - before > share.budget + unavoidable
-        _list_wanted(routes, query, _gap_limit(problem, layout, probes.lengths[query], collector.worst[query]))
-
     for group in range(len(routes.wanted)):
-        count = 0
+        count = blocks = 0
         for query in range(len(probes.points)):
             routes.present[count] = query
             count += routes.wanted[group, query] != 0
-        for bit in range(LANES):
-            if collector.stop[0]:
-                return
-            for query in routes.present[:count]:
-                if routes.wanted[group, query] >> bit & 1 and not given_up[query]:
-                    before, tally = collector.counters[VERIFIED], routes.tallies[query]
-                    visit(problem, layout, probes, query, group * LANES + bit, collector, scratch)
-                    tally[_VISITED] += 1
-                    tally[_VERIFIED] += collector.counters[VERIFIED] - before
-                    # Give up early if, at this rate, the plain scan would be sooner.
-                    if tally[_VERIFIED] > share.budget / 8 + unavoidable:
-                        given_up[query] |= tally[_VERIFIED] * tally[_WANTED] > share.budget * tally[_VISITED]
+            blocks |= routes.wanted[group, query]
+        while blocks and not collector.stop[0]:
+            bit = simd.lowest_bit(blocks)
+            blocks &= blocks - 1
+            number, position = group * LANES + bit, 0
+            while position < count:
+                party = 0
+                while position < count and party < PARTY:
+                    query = routes.present[position]
+                    position += 1
+                    if routes.wanted[group, query] >> bit & 1 and not given_up[query]:
+                        routes.progress[query, _VISITED] += counted
+                        scratch.visitors[party].query = query
+                        party += enter(problem, layout, probes, number, party, collector.worst[query], scratch)
+                vote, taken, columns = -1, 0, 0
+                if party == PARTY:
+                    vote, taken, columns = race_together(layout, number, probes, depth, scratch)
+                for member in range(party):
+                    query = scratch.visitors[member].query
+                    live, read = race_alone(layout, number, probes.orders[query], member, vote, depth - taken, scratch)
+                    collector.counters[READ] += read + columns * layout.blocks[number].tiles * LANES
+                    if live:
+                        before, progress = collector.counters[VERIFIED], routes.progress[query]
+                        scouting = depth < layout.bands.shape[1]
+                        verify_finishers(problem, layout, probes, number, member, scouting, collector, scratch)
+                        progress[_VERIFIED] += counted * (collector.counters[VERIFIED] - before)
+                        # Give up once, at this rate, the plain scan would be sooner.
+                        wasted = progress[_VERIFIED] - unavoidable
+                        if wasted > share.budget / 8 and wasted * progress[_OPEN] > share.budget * progress[_VISITED]:
+                            given_up[query] = True
 
 
 @step
-def _route(layout: Layout, point: np.ndarray, share: Share, routes: _Routes) -> None:
-    for start in range(0, len(routes.gaps), LANES):
+def _gap_limit(problem: Problem, layout: Layout, length: float, worst: float) -> float:
+    """Return the largest squared distance, on the lead columns, of a block that can hold a row of the answer."""
+    if problem.kind == Kind.INNER_PRODUCT.value:
+        return np.inf  # the radius differs from block to block, so the visit decides
+    radius = (np.sqrt(worst) + layout.allow.position_rounding * length) * layout.scale * (1 + layout.allow.relative)
+    return radius * radius + layout.allow.underflow
+
+
+@step
+def _route(layout: Layout, point: np.ndarray, gap_limit: float, share: Share, routes: _Routes) -> int:
+    """Set every block's nearness, the same in each round but for those ruled out. Return the lowest key."""
+    for start in range(0, len(routes.keys), LANES):
         gains = simd.load(layout.measures[GAIN], start)
         gaps = distances = simd.repeat(np.float32(0))
         for i in range(len(layout.lead)):
@@ -143,53 +227,14 @@ def _route(layout: Layout, point: np.ndarray, share: Share, routes: _Routes) -> 
             gap = simd.larger(simd.larger(below, above), 0)
             gaps, distances = simd.multiply_add(gap, gap, gaps), simd.multiply_add(offset, offset, distances)
         nearness = distances * simd.load(layout.measures[SLOPE], start) + simd.load(layout.measures[BASE], start)
-        simd.store(routes.gaps, start, gaps)
-        simd.store(routes.nearness, start, simd.smaller(nearness, _FARTHEST))
-    for number in range(len(layout.blocks), len(routes.gaps)):
+        simd.store(routes.nearness, start, simd.if_positive(gaps - gap_limit, np.inf, simd.smaller(nearness, 1e38)))
+    for number in range(len(layout.blocks), len(routes.keys)):
         routes.nearness[number] = np.inf
     if share.parts > 1:
         for number in range(len(layout.blocks)):
             if number % share.parts != share.part:
                 routes.nearness[number] = np.inf
-
-
-_FARTHEST = np.float32(3e38)
-
-
-@step
-def _gap_limit(problem: Problem, layout: Layout, length: float, worst: float) -> float:
-    """Return the largest gap of a block that can hold a row of the answer."""
-    if problem.kind == Kind.INNER_PRODUCT.value:
-        return np.inf  # the radius differs from block to block, so the visit decides
-    radius = (np.sqrt(worst) + layout.allow.position_rounding * length) * layout.scale * (1 + layout.allow.relative)
-    return radius * radius + layout.allow.underflow
-
-
-@step
-def _take_nearest(routes: _Routes, gap_limit: float) -> int:
-    """Return the nearest block that is neither visited nor ruled out, and mark it visited. -1 if there is none."""
-    nearest = simd.repeat(np.float32(np.inf))
-    for start in range(0, len(routes.gaps), LANES):
-        nearness = simd.if_positive(
-            simd.load(routes.gaps, start) - gap_limit, np.inf, simd.load(routes.nearness, start)
-        )
-        simd.store(routes.nearness, start, nearness)
-        nearest = simd.smaller(nearest, nearness)
-    least = min(simd.smallest(nearest), _FARTHEST)
-    for start in range(0, len(routes.gaps), LANES):
-        bits = simd.not_above(simd.load(routes.nearness, start), least)
-        if bits:
-            routes.nearness[start + simd.lowest_bit(bits)] = np.inf
-            return start + simd.lowest_bit(bits)
-    return -1
-
-
-@step
-def _list_wanted(routes: _Routes, query: int, gap_limit: float) -> None:
-    count = 0
-    for group in range(len(routes.wanted)):
-        bits = simd.not_above(simd.load(routes.gaps, group * LANES), gap_limit)
-        bits &= simd.not_above(simd.load(routes.nearness, group * LANES), _FARTHEST)
-        routes.wanted[group, query] = bits
-        count += simd.bit_count(bits)
-    routes.tallies[query, _WANTED], routes.tallies[query, _VISITED], routes.tallies[query, _VERIFIED] = count, 0, 0
+    lowest = simd.repeat(np.int32(HIGHEST_KEY))
+    for start in range(0, len(routes.keys), LANES):
+        lowest = simd.smaller(lowest, simd.load(routes.keys, start))
+    return simd.smallest(lowest)

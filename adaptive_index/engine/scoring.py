@@ -28,6 +28,14 @@ def padded(count: int) -> int:
 
 
 @step
+def prefetch_row(problem: Problem, row: int) -> None:
+    x = problem.rows[row]
+    for j in range(0, len(x), 64 // x.itemsize):
+        simd.prefetch(x, j)
+    simd.prefetch(x, len(x) - 1)
+
+
+@step
 def score(problem: Problem, query: int, row: int) -> float:
     if problem.kind > Kind.INNER_PRODUCT.value:
         return _score_without_bounds(problem, query, row)

@@ -10,9 +10,9 @@ from .basis import project
 from .collecting import EMPTY, HITS, Collector, absorb, empty_heaps
 from .plain import Span
 from .preparing import Prepared
+from .racing import Probes
 from .scoring import Problem
 from .threads import blas_threads, new_stop_flag, run
-from .visiting import Probes
 
 _CHUNK_QUERIES = 1024
 _CHUNK_RESULTS = 2**20  # heaps beyond this would fall out of cache
@@ -88,16 +88,15 @@ class Search:
     def _scan_pruned(self, problem: Problem, prepared: Prepared, collector: Collector, parts: int) -> np.ndarray:
         queries, d = len(problem.queries), problem.rows.shape[1]
         points, lengths = project(prepared.basis, problem.queries)
-        orders = pruned.order_quads(prepared.ordering.scores(points[:, : prepared.basis.width]))
-        probes = Probes(points, lengths, orders, _ALL_ALLOWED if self.allowed is None else self.allowed)
+        scores = prepared.ordering.scores(points[:, : prepared.basis.width])
+        points, orders, places = pruned.arrange(prepared.layout.columns, points, scores)
+        probes = Probes(points, lengths, orders, places, _ALL_ALLOWED if self.allowed is None else self.allowed)
         given_up = np.zeros(queries, np.bool_)
-        # A seed is read cold, which costs a lone query nothing extra but a batch the sharing of the block.
-        seeds = 0 if self.k == 0 else (16 if queries < plain.FEWEST_FOR_PRODUCT else 4) + self.k // 32
         budget = costs.plain_scan(problem.kind, queries, prepared.covered, d) / costs.verifying(queries * parts, d)
         budget = max(budget, 512.0)
 
         def scan_part(part: int, findings: Collector) -> None:
-            pruned.scan(problem, prepared.layout, probes, pruned.Share(part, parts, seeds, budget), findings, given_up)
+            pruned.scan(problem, prepared.layout, probes, pruned.Share(part, parts, budget), findings, given_up)
 
         self._in_parts(scan_part, collector, parts)
         return given_up

@@ -1,6 +1,6 @@
 """Explicit vector instructions for the kernels: a numba type backed by an LLVM vector, and its operations.
 
-Everything is generic LLVM IR, which runs on any CPU, except the x86 multiply-adds in `add_weighted_squares`.
+Everything is generic LLVM IR, which runs on any CPU, except the x86 multiply-adds in `add_byte_products`.
 Offsets count elements from the start of a C-contiguous array, and no access needs alignment.
 """
 
@@ -146,14 +146,15 @@ repeat_panel = _repeater(PANEL_LANES)
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
-    """Convert floats to another float type, or whole floats that fit to an integer type."""
+    """Convert floats to other floats, whole floats to integers that hold them, or unsigned integers to wider ones."""
     source, target = vector.dtype, dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if source == target:
             return values[0]
         resize = builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc
-        instruction = builder.fptosi if isinstance(target, types.Integer) else resize
+        to_integer = builder.zext if isinstance(source, types.Integer) else builder.fptosi
+        instruction = to_integer if isinstance(target, types.Integer) else resize
         return instruction(values[0], context.get_value_type(signature.return_type))
 
     return Vector(target, vector.lanes)(vector, dtype), generate
@@ -254,41 +255,36 @@ def lowest_bit(typing: Any, bits: Any) -> Definition:
     return bits(bits), lambda context, builder, _, values: builder.cttz(values[0], _I1(1))
 
 
-# The inner instruction of the pruned scan
+# The inner instructions of the pruned scan
 
 
-def _multiply_pairs(builder: Any, a: Any, b: Any, x86_name: str) -> Any:
-    """Multiply non-negative lanes and add neighbouring products, into half as many lanes of twice the size."""
-    count, wide = a.type.count, ir.IntType(2 * a.type.element.width)
+def _multiply_pairs(builder: Any, a: Any, b: Any) -> Any:
+    """Multiply lanes, those of `a` not negative, and add neighbouring products into lanes of twice the size."""
+    count, bits = a.type.count, a.type.element.width
+    wide = ir.IntType(2 * bits)
     if "+avx512bw" in _FEATURES:
-        return _call(builder, f"llvm.x86.avx512.{x86_name}.512", ir.VectorType(wide, count // 2), a, b)
+        name = "llvm.x86.avx512.pmaddubs.w.512" if bits == 8 else "llvm.x86.avx512.pmaddw.d.512"
+        return _call(builder, name, ir.VectorType(wide, count // 2), a, b)
     if "+avx2" in _FEATURES:
-        name, result = f"llvm.x86.avx2.{_AVX2_NAMES[x86_name]}", ir.VectorType(wide, count // 4)
-        halves = range(count // 2), range(count // 2, count)
-        low, high = (_call(builder, name, result, _pick(builder, h, a), _pick(builder, h, b)) for h in halves)
-        return _pick(builder, range(count // 2), low, high)
+        name = "llvm.x86.avx2.pmadd.ub.sw" if bits == 8 else "llvm.x86.avx2.pmadd.wd"
+        halves = (
+            _call(builder, name, ir.VectorType(wide, count // 4), _pick(builder, half, a), _pick(builder, half, b))
+            for half in (range(count // 2), range(count // 2, count))
+        )
+        return _pick(builder, range(count // 2), *halves)
     products = builder.mul(*(builder.sext(factor, ir.VectorType(wide, count)) for factor in (a, b)))
     return builder.add(_pick(builder, range(0, count, 2), products), _pick(builder, range(1, count, 2), products))
 
 
-_AVX2_NAMES = {"pmaddubs.w": "pmadd.ub.sw", "pmaddw.d": "pmadd.wd"}
+def _add_byte_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
+    rows, query = (builder.bitcast(packed, ir.VectorType(_I8, 4 * LANES)) for packed in (rows, query))
+    if "+avx512vnni" in _FEATURES:
+        return _call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, rows, query)
+    pairs = _multiply_pairs(builder, rows, query)
+    return builder.add(sums, _multiply_pairs(builder, pairs, pairs.type([1] * pairs.type.count)))
 
 
-@intrinsic
-def add_weighted_squares(typing: Any, sums: Any, line: Any, query: Any, weights: Any) -> Definition:
-    """Add the weighted squared differences between 16 rows and a query over four columns.
-
-    Each int32 lane of `line`, and `query`, packs four int8 codes within +-63. `weights` packs two int16, one for
-    each pair of columns. A pair's squares add up to at most 2 * 126^2, so the 16-bit step never saturates.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        so_far, rows, target, factors = _operands(context, builder, signature, values)
-        codes = ir.VectorType(_I8, 4 * LANES)
-        gaps = builder.sub(builder.bitcast(rows, codes), builder.bitcast(target, codes))
-        gaps = _call(builder, f"llvm.abs.{_suffix(codes)}", codes, gaps, _I1(0))
-        squares = _multiply_pairs(builder, gaps, gaps, "pmaddubs.w")
-        weighted = _multiply_pairs(builder, squares, builder.bitcast(factors, squares.type), "pmaddw.d")
-        return builder.add(so_far, weighted)
-
-    return sums(sums, line, types.int32, types.int32), generate
+# add_byte_products(sums, rows, query): every int32 lane of `rows` packs four bytes from 0 to 127, and `query` four
+# within +-127. Each lane of `sums` gains their dot product. At those sizes no 16-bit step saturates.
+add_byte_products = _lanewise(_add_byte_products)
+add_weighted = _lanewise(lambda builder, sums, terms, weight: builder.add(sums, builder.mul(terms, weight)))

@@ -1,82 +1,71 @@
-"""One query's visit to one block: code the query, abandon tiles, and verify the rows that are left.
+"""A query's visit to a block: the bounds that it races under, and the verifying of the rows that finish.
 
-Invariant: a row is dropped only when its sum is strictly above `_sum_limit`, which no row of the answer exceeds.
+Invariant: no row of the answer has a sum above `_sum_limit`.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from . import simd
-from .collecting import READ, VERIFIED, Collector, offer
+from .collecting import VERIFIED, Collector, offer
 from .compiling import step
-from .layout import CENTRE, CODES_PER_LENGTH, HIGH, LOW, TOP_CODE, WEIGHT, Layout
+from .layout import CENTRE, HIGH, LARGEST_SUM, LOW, QUERY_CODES, ROW_BIAS, Layout
 from .metric import Kind
-from .scoring import Problem, score
-from .selecting import HIGHEST_KEY, count_up_to, cutoff
+from .racing import Probes, Scratch
+from .scoring import Problem, prefetch_row, score
+from .selecting import count_up_to, cutoff
 from .simd import LANES
-
-PASS_QUADS = 4  # quads added to every live tile between two checks
-
-
-class Probes(NamedTuple):
-    """A chunk of queries as the pruned scan takes them."""
-
-    points: np.ndarray  # in the basis
-    lengths: np.ndarray  # see `project`
-    orders: np.ndarray  # (queries, quads) int32: the quads, in the order of reading
-    allowed: np.ndarray  # a flag per row, or empty if all are allowed
-
-
-class Scratch(NamedTuple):
-    codes: np.ndarray  # the query's codes in the block's frame, as int8
-    packed_codes: np.ndarray  # the same memory as int32
-    sums: np.ndarray  # per slot
-    live: np.ndarray  # the tiles that are still in the race
-    every_tile: np.ndarray  # 0, 1, 2, ...
-    finalists: np.ndarray  # the ids of rows about to be verified
 
 
 @step
-def visit(
-    problem: Problem, layout: Layout, probes: Probes, query: int, number: int, collector: Collector, scratch: Scratch
-) -> None:
-    block = layout.blocks[number]
-    radius = _radius(problem, layout, block, probes.lengths[query], collector.worst[query])
+def enter(
+    problem: Problem, layout: Layout, probes: Probes, number: int, member: int, worst: float, scratch: Scratch
+) -> bool:
+    """Ready a member for the race, or return False if the whole block is out of its reach."""
+    block, visitor = layout.blocks[number], scratch.visitors[member]
+    radius = _radius(problem, layout, block, probes.lengths[visitor.query], worst)
     if radius < 0:
-        return
-    box, outside, error = _code_query(layout.frames[number], probes.points[query], block.gain, scratch.codes)
+        return False
+    box, visitor.outside, error = _code_query(layout, number, probes.points[visitor.query], member, scratch)
     if box > radius * radius:
-        return
-    error = layout.allow.query_coding * error * block.unit + layout.allow.row_coding * block.coding_error
-    limit = _sum_limit(layout, block, radius, outside, error)
-    lifts = layout.lifts[block.first_tile * LANES :] if problem.kind == Kind.INNER_PRODUCT.value else layout.lifts
-    live = _race(layout, number, probes.orders[query], lifts, limit, collector.counters, scratch)
+        return False
+    visitor.error = layout.allow.query_coding * error * block.unit + layout.allow.row_coding * block.coding_error
+    visitor.limit, visitor.constant = _sum_limit(layout, block, radius, visitor), 0
+    for slot in range(0, block.tiles * LANES, LANES):
+        start = simd.repeat(np.int32(0))
+        if len(layout.lifts):
+            start = simd.load(layout.lifts, block.first_tile * LANES + slot)
+        simd.store(scratch.sums[member], slot, start)
+    return True
 
-    # The most promising rows go first, since each can tighten the limit for the rest.
-    sums, size = scratch.sums, live * LANES
-    for i in range(live):
-        simd.store(sums, i * LANES, simd.load(sums, scratch.live[i] * LANES))
-    k = collector.scores.shape[1]
-    batch, done = k if k else size, -1
-    while live and done < limit:
+
+@step
+def verify_finishers(
+    problem: Problem,
+    layout: Layout,
+    probes: Probes,
+    number: int,
+    member: int,
+    best_only: bool,
+    collector: Collector,
+    scratch: Scratch,
+) -> None:
+    """Score the rows that are within the limit. The most promising go first, since each can tighten it."""
+    block, visitor, sums = layout.blocks[number], scratch.visitors[member], scratch.sums[member]
+    query, constant, k = visitor.query, visitor.constant, collector.scores.shape[1]
+    size = _gather_live(block.tiles, sums, scratch) * LANES
+    batch, done, limit = k if k else size, -LARGEST_SUM - constant, visitor.limit - constant
+    while done < limit:
         reach = limit
         if count_up_to(sums, size, limit) > 2 * batch:
-            reach = cutoff(sums, size, done + 1, limit, batch, batch + batch // 2)
-        _verify(
-            problem,
-            layout.ids[block.first_tile * LANES :],
-            probes.allowed,
-            query,
-            live,
-            done,
-            reach,
-            collector,
-            scratch,
+            reach = cutoff(sums, size, max(done + 1, -constant), limit, batch, batch + batch // 2)
+        count = _list_finalists(
+            layout.ids[block.first_tile * LANES :], probes.allowed, sums[:size], done, reach, scratch
         )
+        _verify(problem, query, scratch.finalists[:count], collector)
+        if best_only:
+            return
         radius = _radius(problem, layout, block, probes.lengths[query], collector.worst[query])
-        limit = _sum_limit(layout, block, radius, outside, error)
-        batch, done = 2 * batch, reach
+        batch, done, limit = 2 * batch, reach, _sum_limit(layout, block, radius, visitor) - constant
 
 
 @step
@@ -98,107 +87,79 @@ def _radius(problem: Problem, layout: Layout, block: np.record, length: float, w
 
 
 @step
-def _sum_limit(layout: Layout, block: np.record, radius: float, outside: float, error: float) -> int:
-    units = (np.sqrt(max(radius * radius - outside, 0.0)) + error) * (1 + layout.allow.relative) / block.unit
-    return np.int64(min(units * units, HIGHEST_KEY - 1))
+def _sum_limit(layout: Layout, block: np.record, radius: float, visitor: np.record) -> int:
+    units = (
+        (np.sqrt(max(radius * radius - visitor.outside, 0.0)) + visitor.error)
+        * (1 + layout.allow.relative)
+        / block.unit
+    )
+    return np.int64(min(units * units / 2, 2 * LARGEST_SUM))
 
 
 @step
-def _code_query(frame: np.ndarray, point: np.ndarray, gain: float, codes: np.ndarray) -> tuple[float, float, float]:
-    """Write the query's codes. Return its squared distance from the block's box, the part of that which clipping
-    to the codes' range hides, and its distance from its codes in units.
+def _code_query(
+    layout: Layout, number: int, point: np.ndarray, member: int, scratch: Scratch
+) -> tuple[float, float, float]:
+    """Write the query's codes and constants. Return its squared distance from the block's box, the part of that
+    which clipping to the codes' range hides, and its distance from its codes in units.
     """
+    frame, gain = layout.frames[number], layout.blocks[number].gain
     box = outside = error = simd.repeat(np.float32(0))
-    for j in range(0, frame.shape[1], LANES):
+    for place in range(layout.bands.shape[1]):
+        band, j = layout.bands[number, place], place * LANES
         offset = simd.load(point, j) * gain - simd.load(frame[CENTRE], j)
-        low, high = simd.load(frame[LOW], j), simd.load(frame[HIGH], j)
-        density = simd.load(frame[CODES_PER_LENGTH], j)
-        scaled = offset * density
-        clipped = simd.smaller(simd.larger(scaled, -TOP_CODE), TOP_CODE)
-        whole = simd.nearest_whole(clipped)
-        simd.store(codes, j, simd.convert(whole, np.int8))
-        error = simd.multiply_add((clipped - whole) * (clipped - whole), simd.load(frame[WEIGHT], j), error)
-        gap = simd.larger(simd.larger(low - offset, offset - high), 0)
-        seen = simd.larger(gap - simd.magnitude(scaled - clipped) / density, 0)
+        scaled = offset * -band.codes_per_length
+        clipped = simd.smaller(simd.larger(scaled, -QUERY_CODES), QUERY_CODES)
+        codes = simd.nearest_whole(clipped)
+        simd.store(scratch.codes[member], j, simd.convert(codes, np.int8))
+        scratch.constants[member, place] = (np.int32(simd.total(codes * (codes - 2 * ROW_BIAS))) >> 1) * band.weight
+        error = simd.multiply_add((clipped - codes) * (clipped - codes), band.weight, error)
+        gap = simd.larger(simd.larger(simd.load(frame[LOW], j) - offset, offset - simd.load(frame[HIGH], j)), 0)
+        seen = simd.larger(gap - simd.magnitude(scaled - clipped) * band.step, 0)
         box = simd.multiply_add(gap, gap, box)
         outside = simd.multiply_add(gap - seen, gap + seen, outside)
     return simd.total(box), simd.total(outside), np.sqrt(simd.total(error))
 
 
 @step
-def _race(
-    layout: Layout,
-    number: int,
-    order: np.ndarray,
-    lifts: np.ndarray,
-    limit: int,
-    counters: np.ndarray,
-    scratch: Scratch,
-) -> int:
-    """Add quads to the tiles' sums in the given order, dropping each tile once all its rows are above the limit.
-
-    Return how many tiles last to the end; `scratch.live` lists them.
-    """
-    block, quads = layout.blocks[number], len(order)
-    stride, weights, codes = block.tiles * LANES, layout.weights[number], scratch.packed_codes
-    lines = layout.lines[block.first_tile * LANES * quads :]
-    live, tiles, sums, read = block.tiles, scratch.every_tile, lifts, 0
-    for start in range(0, quads, PASS_QUADS):
-        # Past the last quad a pass repeats that quad with no weight.
-        a, b = order[start], order[min(start + 1, quads - 1)]
-        c, d = order[min(start + 2, quads - 1)], order[min(start + 3, quads - 1)]
-        weight_a, weight_b = weights[a], weights[b] * (start + 1 < quads)
-        weight_c, weight_d = weights[c] * (start + 2 < quads), weights[d] * (start + 3 < quads)
-        code_a, code_b, code_c, code_d = codes[a], codes[b], codes[c], codes[d]
-        read += live * min(PASS_QUADS, quads - start)
-        kept = np.uint64(0)
-        for i in range(live):
-            tile = tiles[i]
-            slot = tile * LANES
-            tile_sums = simd.load(sums, slot)
-            tile_sums = simd.add_weighted_squares(tile_sums, simd.load(lines, a * stride + slot), code_a, weight_a)
-            tile_sums = simd.add_weighted_squares(tile_sums, simd.load(lines, b * stride + slot), code_b, weight_b)
-            tile_sums = simd.add_weighted_squares(tile_sums, simd.load(lines, c * stride + slot), code_c, weight_c)
-            tile_sums = simd.add_weighted_squares(tile_sums, simd.load(lines, d * stride + slot), code_d, weight_d)
-            simd.store(scratch.sums, slot, tile_sums)
-            scratch.live[kept] = tile
-            kept += np.uint64(simd.not_above(tile_sums, limit) != 0)
-        live, tiles, sums = np.int64(kept), scratch.live, scratch.sums
-        if live == 0:
-            break
-    counters[READ] += read * LANES * layout.width // quads
-    return live
+def _gather_live(tiles: int, sums: np.ndarray, scratch: Scratch) -> int:
+    """List and count the live tiles, and move their sums to the front."""
+    count = 0
+    for i in range((tiles + 63) >> 6):
+        waiting = scratch.masks[i]
+        while waiting:
+            tile = 64 * i + simd.lowest_bit(waiting)
+            waiting &= waiting - 1
+            scratch.live[count] = tile
+            simd.store(sums, count * LANES, simd.load(sums, tile * LANES))
+            count += 1
+    return count
 
 
 @step
-def _verify(
-    problem: Problem,
-    ids: np.ndarray,
-    allowed: np.ndarray,
-    query: int,
-    live: int,
-    above: int,
-    up_to: int,
-    collector: Collector,
-    scratch: Scratch,
-) -> None:
-    """Score the rows of the live tiles whose sums lie in (above, up_to]."""
+def _list_finalists(
+    ids: np.ndarray, allowed: np.ndarray, sums: np.ndarray, above: int, up_to: int, scratch: Scratch
+) -> int:
+    """List and count the rows of the live tiles whose sums lie in (above, up_to]."""
     count = 0
-    for i in range(live):
-        sums = simd.load(scratch.sums, i * LANES)
-        bits = simd.not_above(sums, up_to) & ~simd.not_above(sums, above)
+    for i in range(len(sums) // LANES):
+        tile_sums = simd.load(sums, i * LANES)
+        bits = simd.not_above(tile_sums, up_to) & ~simd.not_above(tile_sums, above)
         while bits:
             row = ids[scratch.live[i] * LANES + simd.lowest_bit(bits)]
             bits &= bits - 1
             if row >= 0 and (len(allowed) == 0 or allowed[row]):
                 scratch.finalists[count] = row
                 count += 1
-    ahead = 1 + 1024 // problem.rows.shape[1]
-    for i in range(-min(ahead, count), count):
-        if i + min(ahead, count) < count:
-            coming = problem.rows[scratch.finalists[i + min(ahead, count)]]
-            for j in range(0, len(coming), 64 // coming.itemsize):
-                simd.prefetch(coming, j)
+    return count
+
+
+@step
+def _verify(problem: Problem, query: int, rows: np.ndarray, collector: Collector) -> None:
+    ahead = min(1 + 1024 // problem.rows.shape[1], len(rows))
+    for i in range(-ahead, len(rows)):
+        if i + ahead < len(rows):
+            prefetch_row(problem, rows[i + ahead])
         if i >= 0:
-            offer(collector, query, score(problem, query, scratch.finalists[i]), scratch.finalists[i])
-    collector.counters[VERIFIED] += count
+            offer(collector, query, score(problem, query, rows[i]), rows[i])
+    collector.counters[VERIFIED] += len(rows)
