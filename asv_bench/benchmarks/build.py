@@ -4,7 +4,7 @@ from .cases import SMALLEST_N, Axis, setup_cache  # noqa: F401  (asv looks for s
 
 
 class _Build(Axis):
-    repeat = (2, 10, 0.4)
+    repeat = (3, 10, 0.4)
     warmup_time = 0
 
     def warm_up(self):
