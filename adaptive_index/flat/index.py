@@ -68,6 +68,13 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         """Append rows given as their float32 bytes. `ids` is ignored, as in faiss."""
         self._store.change(self._native.add_sa_codes, codes, ids)
 
+    def reconstruct(self, key: Any, x: Any = None) -> Any:
+        """Return a copy of one row."""
+        # Before 1.16.1, faiss reads outside its rows for a negative key.
+        if not 0 <= key < self.ntotal:
+            raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")
+        return super().reconstruct(key, x)
+
     def permute_entries(self, perm: ArrayLike) -> None:
         """Make row i what row `perm[i]` was."""
         self._store.lock.write(self._permute, perm)

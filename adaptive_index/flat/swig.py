@@ -18,7 +18,8 @@ NATIVE_FLAT = (faiss.IndexFlat, faiss.IndexFlatL2, faiss.IndexFlatIP)
 NATIVE_ID_MAP = (faiss.IndexIDMap, faiss.IndexIDMap2)
 
 # These read an index and let go of it. Should a faiss release reach `this` some other way, speed is all that is lost.
-_BORROWERS = (untyped.swigfaiss.write_index.__code__, untyped.swigfaiss.clone_index.__code__)
+_GENERATED = sys.modules[faiss.Index.__module__]
+_BORROWERS = (_GENERATED.write_index.__code__, _GENERATED.clone_index.__code__)
 
 
 def taker_of_this() -> str | None:
@@ -64,9 +65,13 @@ def is_mapped(flat: Native) -> bool:
 
 def own_rows(flat: Native) -> None:
     """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
-    copy = untyped.IndexFlat(flat.d)
-    copy.add_c(flat.ntotal, flat.get_xb())
-    flat.codes.swap(copy.codes)
+    mapped, empty = untyped.clone_index(flat), untyped.IndexFlat()  # the clone shares the mapping
+    try:
+        flat.codes, flat.ntotal = empty.codes, 0
+        flat.add_c(mapped.ntotal, mapped.get_xb())
+    except BaseException:
+        flat.codes, flat.ntotal = mapped.codes, mapped.ntotal
+        raise
 
 
 def own_ids(id_map: Native) -> None:
@@ -75,7 +80,7 @@ def own_ids(id_map: Native) -> None:
     if not getattr(vector, "is_owned", True):  # releases that never map ids lack the field
         copy = type(vector)()
         faiss.copy_array_to_vector(ids_view(id_map), copy)
-        vector.swap(copy)
+        id_map.id_map = copy
 
 
 def typed_selector(holder: Any, field: str) -> Any:

@@ -178,6 +178,21 @@ def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
     assert path.read_bytes() == saved
 
 
+def test_a_mapped_index_too_large_to_copy_stays_as_it_was(path, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    ai.write_index(filled(), path)
+    index = ai.read_index(path, faiss.IO_FLAG_MMAP)
+    with monkeypatch.context() as patch:
+        patch.setattr(faiss.IndexFlatL2, "add_c", out_of_memory)
+        with pytest.raises(MemoryError):
+            index.remove_ids([0])
+    assert_exact(index, ROWS)
+    index.remove_ids([0])
+    assert_exact(index, ROWS[1:])
+
+
 @pytest.mark.parametrize("write", [ai.write_index, faiss.write_index])
 @posix_only
 def test_a_mapped_index_can_be_saved_over_its_own_file(path, write):

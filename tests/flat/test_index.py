@@ -139,7 +139,7 @@ def test_reading_rows_keeps_the_fast_path():
     np.testing.assert_array_equal(index.reconstruct_batch([9, 1]), ROWS[[9, 1]])
     np.testing.assert_array_equal(index.sa_decode(index.sa_encode(QUERIES)), QUERIES)
     for outside in (-1, len(ROWS)):
-        with pytest.raises(RuntimeError):
+        with pytest.raises(RuntimeError, match=str(outside)):
             index.reconstruct(outside)
     index.train(QUERIES)
     index.verbose = True
