@@ -50,7 +50,13 @@ class Dropper:
     def _refill(self) -> None:
         """Search anew for every list that is running low, since one large search costs less than many small ones."""
         low = np.flatnonzero(self._kept[self._lists].sum(axis=1) <= self._k + SPARE // 2)
-        self._lists[low] = self._cases.nearest_others(low, self.survivors, self._lists.shape[1])
+        old, padding, width = self._lists[low], len(self._cases), self._lists.shape[1]
+        new = self._cases.nearest_others(low, self.survivors, width)
+        # What is left of a list stays in front, since scikit-learn's search may break a tie differently this time.
+        offsets = np.arange(len(low))[:, None] * (padding + 1)
+        unlisted = (new == padding) | ~np.isin(new + offsets, old + offsets)
+        wanted = np.hstack([self._kept[old] & (old != padding), unlisted])
+        self._lists[low] = np.hstack([old, new])[wanted & (wanted.cumsum(axis=1) <= width)].reshape(-1, width)
 
     def _correct(self, rows: np.ndarray, neighbours: np.ndarray) -> int:
         labels = self._labels[neighbours]

@@ -215,3 +215,13 @@ def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch)
 def test_bad_input_is_named(selector, y, message):
     with pytest.raises(ValueError, match=message):
         selector.fit_resample(np.eye(4), y)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("selector", SELECTORS, ids=str)
+def test_ties_that_scikit_learn_breaks_differently_in_each_search_do_no_harm(selector):
+    words = np.random.default_rng(0).random((300, 10)) < 0.25
+    X, y = sparse.csr_array(words * 1.0), words[:, 0] * 1
+    rows, labels = selector.fit_resample(X, y)
+    assert len(labels) < len(y)
+    assert KNeighborsClassifier(1).fit(rows, labels).score(X, y) > 0.8

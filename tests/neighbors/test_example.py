@@ -1,0 +1,37 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_iris, load_wine
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "survey.py"
+
+pytestmark = pytest.mark.slow  # needs annoy
+
+
+def run(tables):
+    return subprocess.run([sys.executable, EXAMPLE, tables, tables / "out"], capture_output=True, text=True)
+
+
+def test_the_example_draws_four_pictures(tmp_path):
+    X, y = load_wine(return_X_y=True)
+    np.savez(tmp_path / "wine.npz", X=X, y=y)
+    iris = load_iris(as_frame=True)
+    iris.data.assign(kind=iris.target_names[iris.target]).to_csv(tmp_path / "$iris^$.csv", sep=";", index=False)
+    result = run(tmp_path)
+    assert result.returncode == 0, result.stderr
+    for name in ("search-time", "annoy-accuracy", "variance", "rows-kept"):
+        with Image.open(tmp_path / "out" / f"{name}.png") as picture:
+            pixels = np.asarray(picture.convert("RGB"))
+        # Only the data are drawn in colour, and each table has one half of the picture.
+        assert all(np.ptp(half, axis=2).any() for half in np.array_split(pixels, 2, axis=1))
+
+
+def test_the_example_names_a_table_that_it_cannot_use(tmp_path):
+    (tmp_path / "gaps.csv").write_text("a,b,kind\n1,2,x\n3,,y\n")
+    result = run(tmp_path)
+    assert result.returncode == 2
+    assert "gaps.csv: row 1 has a missing value" in result.stderr
