@@ -106,7 +106,6 @@ def annoy_accuracy(axes, data):
     axes.minorticks_off()
     axes.set_xlabel("trees")
     label_accuracy(axes)
-    axes.legend()
 
 
 def variance(axes, data):
@@ -115,11 +114,11 @@ def variance(axes, data):
     enough = np.searchsorted(shares.cumsum(), 0.95) + 1
     axes.bar(components, shares, label="each")
     axes.plot(components, shares.cumsum(), ".-", color="C1", label="running total")
-    axes.axvline(enough, color="0.4", linestyle="--", label=f"{enough} reach 95%")
+    axes.axvline(enough, color="0.4", linestyle="--", label="fewest that reach 95%")
+    axes.annotate(enough, (enough, 0.5), (4, 0), textcoords="offset points")
     axes.set(xlabel="principal component", ylabel="share of the variance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="center right", framealpha=1)
 
 
 def rows_kept(axes, data):
@@ -130,7 +129,6 @@ def rows_kept(axes, data):
     axes.set(xlabel="training rows kept", xlim=(-0.04, 1.04))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     label_accuracy(axes)
-    axes.legend(ncols=2)
 
 
 PICTURES = {
@@ -167,6 +165,9 @@ def main():
             size = f"{len(data.train) + len(data.test):,} x {data.train.shape[1]}"
             axes.set_title(f"{table} ({size})", parse_math=False)
             draw(axes, data)
+        handles, labels = axes.get_legend_handles_labels()
+        if handles:
+            figure.legend(handles, labels, loc="outside lower center", ncols=len(handles))
         figure.savefig(options.pictures / f"{name}.png")
         print(options.pictures / f"{name}.png")
 

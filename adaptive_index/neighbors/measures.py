@@ -84,7 +84,7 @@ def write_recipe(table: Any, metric: Any, p: float | None, metric_params: dict |
     params = dict(metric_params or {})
     if isinstance(metric, str):
         _check_names(metric, params)
-    if metric in ("minkowski", "p"):
+    if metric == "minkowski":
         metric, params = _simplest_minkowski(params.get("p", p), params.get("w"))
     served = isinstance(metric, str) and metric in PARAMETERS
     if served and issparse(table) and metric != "precomputed":

@@ -10,7 +10,7 @@ from joblib import effective_n_jobs
 from scipy.sparse import issparse
 from sklearn.utils import gen_batches
 
-from adaptive_index.engine import Engine, Metric
+from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.hooks import ordering_source
 
 Rows = Any  # a 2-D array or a CSR matrix; the second has no len()
@@ -44,13 +44,14 @@ class Search(Protocol):
 
 class EngineSearch:
     def __init__(self, metric: Metric, rows: np.ndarray) -> None:
-        self._rows = np.asarray(rows)
+        self._rows, self._may_be_infinite = np.asarray(rows), metric.kind == Kind.KL
         self._engine = Engine(rows.shape[1], metric, ordering_source("adaptive"))
 
     def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         scores, ids = self._engine.search(self._rows, np.asarray(queries), k, _threads(n_jobs))
-        if (ids[:, -1] < 0).any():
-            raise ValueError(f"Distances from row {ids[:, -1].argmin()} of X overflow float64. Scale the data down.")
+        overflowed = ids[:, -1] < 0 if self._may_be_infinite else np.isinf(scores[:, -1])
+        if overflowed.any():
+            raise ValueError(f"Distances from query {overflowed.argmax()} overflow float64. Scale the data down.")
         return scores, ids
 
     def within(self, queries: np.ndarray, bound: float, n_jobs: int | None) -> Pairs:

@@ -9,7 +9,8 @@ from adaptive_index.neighbors.search import batches
 
 
 def check_weights(weights: Any, distance_power: Any) -> None:
-    if not (callable(weights) or weights in (None, "uniform", "distance", "exponential")):
+    named = isinstance(weights, str) and weights in ("uniform", "distance", "exponential")
+    if not (named or weights is None or callable(weights)):
         raise ValueError(f"weights must be 'uniform', 'distance', 'exponential' or a callable, not {weights!r}.")
     if not (isinstance(distance_power, Real) and 0 < float(distance_power) < np.inf):
         raise ValueError(f"distance_power must be a finite number above 0, not {distance_power!r}.")

@@ -97,6 +97,11 @@ def test_angles_ignore_the_scale(metric, scale):
     assert_allclose(all_distances(SIGNED * scale, SIGNED, metric), cdist(SIGNED, SIGNED, metric), atol=1e-12)
 
 
+def test_a_power_that_overflows_is_an_error_and_no_tie():
+    with pytest.raises(ValueError, match="query 1 overflow"):
+        NearestNeighbors(n_neighbors=1, p=200).fit([[0], [1]]).kneighbors([[2], [1000]])
+
+
 def test_correlation_ignores_a_large_offset():
     found = all_distances(SMALL_INTEGERS + 2**50, SIGNED, "correlation")
     assert_allclose(found, cdist(SIGNED, SMALL_INTEGERS, "correlation"), atol=1e-12)

@@ -68,6 +68,7 @@ def test_thousands_of_classes():
     ("options", "message"),
     [
         ({"weights": "shepherd"}, "weights must be"),
+        ({"weights": np.ones(3)}, "weights must be"),
         ({"distance_power": 0}, "distance_power"),
         ({"weights": np.zeros_like}, "row 0 of X get zero weights"),
         ({"weights": np.sum}, "shape"),
