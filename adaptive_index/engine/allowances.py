@@ -15,7 +15,6 @@ class Allowances(NamedTuple):
     row_rounding: float  # times a row's distance from its block's anchor
     position_rounding: float  # times the distances of query and block from the origin
     relative: float  # times the radius: float32 sums, and a rotation that stretches slightly
-    cancellation: float  # times a block's largest squared length, under inner product
 
 
 def allowances(d: int, rotated_width: int = 0) -> Allowances:
@@ -27,5 +26,4 @@ def allowances(d: int, rotated_width: int = 0) -> Allowances:
         row_rounding=(8 + 1.01 * (d + 4) * rotated_width**0.5) * FLOAT32_ROUNDING,
         position_rounding=16 * FLOAT32_ROUNDING,
         relative=(d + 128) * FLOAT32_ROUNDING,
-        cancellation=(d + 64) * 2.0**-50,
     )

@@ -33,7 +33,7 @@ class Basis(NamedTuple):
         padding = ((0, 0), (0, -len(columns) % LANES))
         if not self.rotated:
             return lambda offsets: np.pad(offsets.take(columns, axis=1), padding)
-        matrix = np.pad(np.hstack(list(self.strips), dtype=dtype).take(columns, axis=1), padding)
+        matrix: np.ndarray = np.pad(np.hstack(list(self.strips), dtype=dtype).take(columns, axis=1), padding)
         return lambda offsets: offsets @ matrix
 
     def offsets(self, rows: np.ndarray, anchor: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ def _bisect(
 
 @step
 def _ordered_bits(value: float) -> int:
-    bits = np.float32(min(abs(value), 1e38) if value == value else 0.0).view(np.int32)
+    bits = int(np.float32(0.0 if np.isnan(value) else min(abs(value), 1e38)).view(np.int32))
     return -bits if value < 0 else bits
 
 

@@ -39,6 +39,7 @@ class Coder:
         blocks = np.zeros(len(members), BLOCK)
         blocks["tiles"] = [padded(len(ids)) // LANES for ids in members]
         blocks["first_tile"] = np.cumsum(blocks["tiles"]) - blocks["tiles"]
+        blocks["first_lift"] = blocks["first_tile"] * LANES * basis.unit_queries
         blocks["gain"] = 1
         slots = blocks["tiles"] * LANES
         self.layout = Layout(
@@ -48,7 +49,7 @@ class Coder:
             codes=_aligned_zeros((slots.sum() * self._bands * 4,), np.int32),
             half_squares=_aligned_zeros((slots.sum() * self._bands,), np.uint16),
             ids=np.full(slots.sum(), -1),
-            lifts=_aligned_zeros((slots.sum() if basis.unit_queries else 0,), np.int32),
+            lifts=_aligned_zeros((slots.sum() if basis.unit_queries else slots.max(),), np.int32),
             columns=columns,
             lead=lead,
             map=_aligned_zeros((len(lead), 3, padded(len(blocks))), np.float32),
@@ -66,6 +67,7 @@ class Coder:
         anchor = median_row(rows, 9)
         offsets = self._basis.offsets(rows, anchor)
         block["reach"] = np.sqrt(squares(offsets).max())
+        block["identical"] = block["reach"] == 0 and (rows == anchor).all()
         points = self._turn(offsets)
         middle = self._choose_frame(number, points)
         self._place(number, anchor, middle)

@@ -9,7 +9,7 @@ from . import costs
 from .collecting import HITS, READ, VERIFIED, Collector, sort_heaps
 from .explanation import Explanation
 from .metric import Kind, Metric
-from .ordering import OrderingSource
+from .ordering import OrderingError, OrderingSource
 from .preparing import WIDEST, Prepared, prepare
 from .scoring import Problem, padded
 from .searching import Search
@@ -53,6 +53,7 @@ class Engine:
     def reset(self) -> None:
         self._prepared: Prepared | None = None
         self._unprepared_work = 0.0  # time spent so far that preparing would have saved
+        self._failure = ""  # the ordering's last error; searches stay plain until `prepare` is called
         self._pruned_share = 0.1  # the last pruned search's cost over the plain scan's
 
     def remove(self, kept: np.ndarray) -> None:
@@ -104,7 +105,7 @@ class Engine:
         if len(rows) == 0 or len(queries) == 0:
             return Explanation("plain", "there is nothing to search", 0.0, 0)
         search, chunks = self._run(rows, queries, min(k, len(rows)), np.inf, threads, allowed)
-        counters = sum(chunk.counters for chunk in chunks)
+        counters = np.sum([chunk.counters for chunk in chunks], axis=0)
         work = float(counters[READ] / (len(queries) * rows.size)), int(counters[VERIFIED])
         if search.prepared is None:
             return Explanation("plain", self._why_plain(), *work)
@@ -119,6 +120,8 @@ class Engine:
             return f"only L2 and inner product on up to {WIDEST} columns can be pruned"
         if self._prepared is not None:
             return "so few rows are selected that reading them all is sooner"
+        if self._failure:
+            return self._failure
         if self._auto_prepare:
             return "the index is not prepared: the searches so far would not have paid for it"
         return "the index is not prepared, and auto_prepare is off"
@@ -128,8 +131,14 @@ class Engine:
 
     def _prepare(self, rows: np.ndarray, threads: int) -> None:
         if self._can_prune and self._rows_to_gain(rows):
-            self._unprepared_work = 0.0
-            self._prepared = prepare(rows, self._kind == Kind.INNER_PRODUCT, self._rotation, self._ordering, threads)
+            self._unprepared_work, self._failure = 0.0, ""
+            try:
+                self._prepared = prepare(
+                    rows, self._kind == Kind.INNER_PRODUCT, self._rotation, self._ordering, threads
+                )
+            except OrderingError as error:
+                self._failure = str(error)
+                raise
 
     def _rows_to_gain(self, rows: np.ndarray) -> int:
         """Count the rows that are scanned plainly, or still scanned though removed, for want of preparing."""
@@ -139,7 +148,7 @@ class Engine:
     def _prepare_if_it_pays(self, rows: np.ndarray, queries: int, selected: int, threads: int) -> None:
         """Prepare once the work so far, with the call in hand, has cost as much as preparing would."""
         waiting = self._rows_to_gain(rows)
-        if waiting == 0 or len(rows) < _FEWEST_ROWS:
+        if waiting == 0 or len(rows) < _FEWEST_ROWS or self._failure:
             return
         self._unprepared_work += costs.plain_scan(self._kind, queries, waiting * selected // len(rows), self._d)
         if self._unprepared_work >= costs.preparing(len(rows), self._d, self._rotation):
@@ -158,7 +167,7 @@ class Engine:
             rows.flags.writeable = False
         selected = len(rows)
         if allowed is not None:
-            allowed = np.require(allowed, np.bool_, "CW")
+            allowed = np.require(allowed, np.bool_, ["C", "W"])
             selected = int(np.count_nonzero(allowed))
         if self._auto_prepare and self._can_prune:
             self._prepare_if_it_pays(rows, len(queries), selected, threads)
@@ -169,7 +178,11 @@ class Engine:
         plain_cost = costs.plain_scan(self._kind, len(queries), selected, self._d)
         if prepared is None:
             return search, search.run(queries, threads, plain_cost, plain_cost)
-        chunks = search.run(queries, threads, self._pruned_share * plain_cost, plain_cost)
+        try:
+            chunks = search.run(queries, threads, self._pruned_share * plain_cost, plain_cost)
+        except OrderingError as error:
+            self._prepared, self._failure = None, str(error)
+            raise
         if threads > 1:
             _, read, verified = chunks[0].counters.tolist()
             cost = len(chunks) * costs.pruned_scan(len(chunks[0].worst), read, verified, self._d)

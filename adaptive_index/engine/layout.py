@@ -27,13 +27,16 @@ GAIN, SLOPE, BASE = range(3)
 BLOCK = np.dtype(
     [
         ("first_tile", np.int64),
+        ("first_lift", np.int64),
         ("tiles", np.int64),
         ("unit", np.float64),
         ("coding_error", np.float64),  # the furthest that a row, clipped to the codes' range, lies from its codes
         ("reach", np.float64),  # the furthest that a row lies from the block's anchor
         ("remoteness", np.float64),  # bounds the distances of anchor and centre from the origin
         ("gain", np.float64),  # the length that a unit query is given: no row is longer. 1 under L2
-    ]
+        ("identical", np.bool_),  # all its rows are copies of one
+    ],
+    align=True,
 )
 BAND = np.dtype([("step", np.float32), ("codes_per_length", np.float32), ("weight", np.int32)])
 
@@ -47,7 +50,7 @@ class Layout(NamedTuple):
     codes: np.ndarray  # int32 words, each packing four codes of one row
     half_squares: np.ndarray  # uint16 per band and slot: half the squared length of the row's codes, rounded down
     ids: np.ndarray  # per slot the row's id, or -1 for padding and removed rows
-    lifts: np.ndarray  # per slot under inner product: gain^2 - |row|^2. Empty under L2
+    lifts: np.ndarray  # per slot under inner product: gain^2 - |row|^2. Under L2 one block of zeros
     columns: np.ndarray  # the basis's columns in the order of the bands
     lead: np.ndarray  # the places of most variance, by which a query is routed to blocks
     map: np.ndarray  # (lead, 3, padded blocks)

@@ -1,5 +1,6 @@
 """The engine's side of an ordering: what it asks of one, and how it guards itself against a bad one."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,8 +34,10 @@ class FittedOrdering:
         self.name = source.name
         sample.flags.writeable = False
         try:
-            self._ordering = source.create()
-            self._ordering.fit(sample)
+            ordering = source.create()
+            ordering.fit(sample)
+            # A user's object may be fitted again for another layout while searches still use this one.
+            self._ordering = copy.copy(ordering)
         except Exception as error:
             raise OrderingError(f"ordering {self.name!r} failed in fit: {error!r}") from error
 

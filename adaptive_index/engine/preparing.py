@@ -21,7 +21,8 @@ _ROUTING_COLUMNS = 16
 
 
 def block_rows(width: int) -> int:
-    return 512 if width <= 8 else 2048
+    """Few columns call for small blocks, which boxes rule out; many for blocks that still fit the second cache."""
+    return 512 if width <= 8 else 4096 if LANES < width <= 160 else 2048
 
 
 @dataclass(frozen=True)

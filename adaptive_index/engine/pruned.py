@@ -35,11 +35,12 @@ class _Routes(NamedTuple):
     nearness: np.ndarray  # per block, for the query in hand; not negative, and infinite if the block is ruled out
     keys: np.ndarray  # the same memory as int32, which keeps the order
     wanted: np.ndarray  # (blocks / 16, queries): a bit for each block that is to be visited in this round
+    sequence: np.ndarray  # the queries, sorted by their nearest block so that those in a party are alike
     present: np.ndarray  # the queries that want any of the 16 blocks in hand
     progress: np.ndarray  # (queries, 4), with these columns:
 
 
-# Blocks up to this key are done; blocks not ruled out; and since the first round, blocks visited and rows verified.
+# Blocks up to this key are done; blocks not ruled out; blocks visited; rows verified.
 _DONE, _OPEN, _VISITED, _VERIFIED = range(4)
 _LAST_KEY = int(np.finfo(np.float32).max.view(np.int32))
 
@@ -88,34 +89,32 @@ def scan(
         np.empty(PARTY, VISITOR),
         codes,
         codes.view(np.int32),
-        np.empty((PARTY, bands), np.int32),
+        np.empty((PARTY, bands * LANES), np.float32),
         sums[aligned : aligned + PARTY * slots].reshape((PARTY, slots)),
         np.empty(bands, np.int32),
+        np.empty(tiles + 64, np.uint16),
         np.empty(tiles // 64 + 1, np.int64),
         np.empty(tiles, np.int32),
         np.empty(tiles * LANES, np.int64),
     )
     nearness = np.empty(padded_blocks, np.float32)
     wanted = np.empty((padded_blocks // LANES, queries), np.uint16)
-    present, progress = np.empty(queries, np.int32), np.empty((queries, 4), np.int64)
-    routes = _Routes(nearness, nearness.view(np.int32), wanted, present, progress)
+    sequence, present = np.empty(queries, np.int32), np.empty(queries, np.int32)
+    progress = np.empty((queries, 4), np.int64)
+    routes = _Routes(nearness, nearness.view(np.int32), wanted, sequence, present, progress)
     for query in range(queries):
         progress[query, _DONE], progress[query, _VISITED], progress[query, _VERIFIED] = -1, 0, 0
+        sequence[query] = query
         given_up[query] |= np.isnan(probes.lengths[query])
     k = collector.scores.shape[1]
     quota = 1 if k else padded_blocks  # a radius needs no tightening
     # With no threshold a block is read to its end. A look at its first bands finds rows good enough to set one.
     depth = bands // 4 if bands >= 12 and 0 < k <= _MOST_SCOUTED and queries < 64 else bands
     while _plan_round(problem, layout, probes, share, collector, given_up, routes, quota):
-        _play_round(problem, layout, probes, share, collector, given_up, routes, scratch, depth, quota > 1)
-        if depth == bands:
-            quota *= _ROUND_GROWTH
-            continue
-        depth = bands
-        for query in range(queries):  # start again, with the threshold alone
-            progress[query, _DONE] = -1
-            for place in range(k):
-                collector.scores[query, place], collector.ids[query, place] = np.inf, EMPTY
+        if quota == 1:
+            _sort_by_block(routes)
+        _play_round(problem, layout, probes, share, collector, given_up, routes, scratch, depth, quota == 1)
+        quota, depth = _ROUND_GROWTH * quota, bands
 
 
 @step
@@ -138,6 +137,9 @@ def _plan_round(
             for group in range(len(routes.wanted)):
                 routes.wanted[group, query] = 0
             continue
+        if done < 0:  # after an unfinished first round, start again with the threshold alone
+            for place in range(collector.scores.shape[1]):
+                collector.scores[query, place], collector.ids[query, place] = np.inf, EMPTY
         gap_limit = _gap_limit(problem, layout, probes.lengths[query], collector.worst[query])
         nearest = _route(layout, probes.points[query], gap_limit, share, routes)
         behind = count_up_to(keys, len(keys), done)
@@ -155,6 +157,21 @@ def _plan_round(
 
 
 @step
+def _sort_by_block(routes: _Routes) -> None:
+    """Sort the sequence by the first block that each query wants."""
+    sequence, placed = routes.sequence, 0
+    for wanted in routes.wanted:
+        first = placed
+        for i in range(first, len(sequence)):
+            query = sequence[i]
+            if wanted[query]:
+                sequence[i], place = sequence[placed], placed
+                while place > first and wanted[sequence[place - 1]] > wanted[query]:
+                    sequence[place], place = sequence[place - 1], place - 1
+                sequence[place], placed = query, placed + 1
+
+
+@step
 def _play_round(
     problem: Problem,
     layout: Layout,
@@ -165,12 +182,12 @@ def _play_round(
     routes: _Routes,
     scratch: Scratch,
     depth: int,
-    counted: bool,
+    first: bool,
 ) -> None:
-    unavoidable = 8 * collector.scores.shape[1]
+    k = collector.scores.shape[1]
     for group in range(len(routes.wanted)):
         count = blocks = 0
-        for query in range(len(probes.points)):
+        for query in routes.sequence:
             routes.present[count] = query
             count += routes.wanted[group, query] != 0
             blocks |= routes.wanted[group, query]
@@ -184,7 +201,7 @@ def _play_round(
                     query = routes.present[position]
                     position += 1
                     if routes.wanted[group, query] >> bit & 1 and not given_up[query]:
-                        routes.progress[query, _VISITED] += counted
+                        routes.progress[query, _VISITED] += 1
                         scratch.visitors[party].query = query
                         party += enter(problem, layout, probes, number, party, collector.worst[query], scratch)
                 vote, taken, columns = -1, 0, 0
@@ -194,15 +211,23 @@ def _play_round(
                     query = scratch.visitors[member].query
                     live, read = race_alone(layout, number, probes.orders[query], member, vote, depth - taken, scratch)
                     collector.counters[READ] += read + columns * layout.blocks[number].tiles * LANES
-                    if live:
-                        before, progress = collector.counters[VERIFIED], routes.progress[query]
-                        scouting = depth < layout.bands.shape[1]
-                        verify_finishers(problem, layout, probes, number, member, scouting, collector, scratch)
-                        progress[_VERIFIED] += counted * (collector.counters[VERIFIED] - before)
-                        # Give up once, at this rate, the plain scan would be sooner.
-                        wasted = progress[_VERIFIED] - unavoidable
-                        if wasted > share.budget / 8 and wasted * progress[_OPEN] > share.budget * progress[_VISITED]:
-                            given_up[query] = True
+                    if live == 0:
+                        continue
+                    before, progress = collector.counters[VERIFIED], routes.progress[query]
+                    most = _affordable(share.budget, k, progress, first) if depth == layout.bands.shape[1] else -1.0
+                    finished = verify_finishers(problem, layout, probes, number, member, most, collector, scratch)
+                    progress[_VERIFIED] += collector.counters[VERIFIED] - before
+                    if first:
+                        progress[_DONE] = progress[_DONE] if finished else -1
+                    elif not finished or _affordable(share.budget, k, progress, first) < 0:
+                        given_up[query] = True
+
+
+@step
+def _affordable(budget: float, k: int, progress: np.ndarray, first: bool) -> float:
+    """Return how many more rows a query may verify now before, at that rate, the plain scan would be sooner."""
+    share = 0.0 if first else progress[_VISITED] / progress[_OPEN]
+    return 8 * k + budget * max(1 / 6, share) - progress[_VERIFIED]
 
 
 @step

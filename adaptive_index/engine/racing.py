@@ -44,9 +44,10 @@ class Scratch(NamedTuple):
     visitors: np.ndarray
     codes: np.ndarray  # the query's codes in the block's frame, negated, as int8
     words: np.ndarray  # the same memory as int32
-    constants: np.ndarray  # per band
+    constants: np.ndarray  # per column, twice its part of the constant
     sums: np.ndarray  # per slot
     votes: np.ndarray  # per band: the party's places, added up
+    lanes: np.ndarray  # per tile, a bit for each row within the limit
     masks: np.ndarray  # a bit for each tile that is still in the race
     live: np.ndarray  # the tiles that finished it
     finalists: np.ndarray  # the ids of rows about to be verified
@@ -85,12 +86,19 @@ def _query_words(scratch: Scratch, member: int, band: int) -> tuple[int, ...]:
 
 
 @step
-def _add_band(sums: np.ndarray, tile: int, lines: tuple[Lanes, ...], words: tuple[int, ...], weight: int) -> Lanes:
+def _constant(scratch: Scratch, member: int, band: int, weight: int) -> int:
+    return (int(simd.total(simd.load(scratch.constants[member], band * LANES))) >> 1) * weight
+
+
+@step
+def _add_band(
+    before: np.ndarray, sums: np.ndarray, tile: int, lines: tuple[Lanes, ...], words: tuple[int, ...], weight: int
+) -> Lanes:
     terms = simd.add_byte_products(lines[4], lines[0], words[0])
     terms = simd.add_byte_products(terms, lines[1], words[1])
     terms = simd.add_byte_products(terms, lines[2], words[2])
     terms = simd.add_byte_products(terms, lines[3], words[3])
-    tile_sums = simd.add_weighted(simd.load(sums, tile * LANES), terms, weight)
+    tile_sums = simd.add_weighted(simd.load(before, tile * LANES), terms, weight)
     simd.store(sums, tile * LANES, tile_sums)
     return tile_sums
 
@@ -108,6 +116,7 @@ def race_together(layout: Layout, number: int, probes: Probes, depth: int, scrat
         places = probes.places[visitors[member].query]
         for band in range(len(places)):
             votes[band] += places[band]
+    sums, lifts = scratch.sums, layout.lifts[layout.blocks[number].first_lift :]
     vote, taken, columns = -1, 0, 0
     while taken < depth:
         lowest = HIGHEST_KEY
@@ -119,16 +128,16 @@ def race_together(layout: Layout, number: int, probes: Probes, depth: int, scrat
         c, d = _query_words(scratch, 2, band), _query_words(scratch, 3, band)
         for tile in range(tiles):
             lines = _load_tile(codes, half_squares, tile)
-            _add_band(scratch.sums[0], tile, lines, a, weight)
-            _add_band(scratch.sums[1], tile, lines, b, weight)
-            _add_band(scratch.sums[2], tile, lines, c, weight)
-            _add_band(scratch.sums[3], tile, lines, d, weight)
+            _add_band(sums[0] if taken else lifts, sums[0], tile, lines, a, weight)
+            _add_band(sums[1] if taken else lifts, sums[1], tile, lines, b, weight)
+            _add_band(sums[2] if taken else lifts, sums[2], tile, lines, c, weight)
+            _add_band(sums[3] if taken else lifts, sums[3], tile, lines, d, weight)
         taken, columns, live = taken + 1, columns + width, 0
         for member in range(PARTY):
             visitor = visitors[member]
-            visitor.constant += scratch.constants[member, band]
+            visitor.constant += _constant(scratch, member, band, weight)
             for eighth in range(8):  # a sample is enough to tell when to part
-                tile_sums = simd.load(scratch.sums[member], (tiles * (2 * eighth + 1) >> 4) * LANES)
+                tile_sums = simd.load(sums[member], (tiles * (2 * eighth + 1) >> 4) * LANES)
                 live += simd.not_above(tile_sums, visitor.limit - visitor.constant) != 0
         if 3 * live < 8 * PARTY:
             break
@@ -145,13 +154,8 @@ def race_alone(
     """
     tiles, visitor, sums = layout.blocks[number].tiles, scratch.visitors[member], scratch.sums[member]
     limit, masks = visitor.limit - visitor.constant, scratch.masks[: (tiles + 63) >> 6]
-    live = read = 0
-    for i in range(len(masks)):
-        kept = 0
-        for tile in range(min(64 * i + 64, tiles) - 1, 64 * i - 1, -1):
-            kept = 2 * kept + (simd.not_above(simd.load(sums, tile * LANES), limit) != 0)
-        masks[i] = kept
-        live += simd.bit_count(kept)
+    before = sums if last_vote >= 0 else layout.lifts[layout.blocks[number].first_lift :]
+    live, read = _mark_live(before, tiles, limit, masks, scratch.lanes), 0
     for place in range(len(order)):
         band = order[place]
         if live == 0 or depth == 0:
@@ -161,7 +165,7 @@ def race_alone(
         codes, half_squares, weight, width = _band_of(layout, number, band)
         next_codes, next_squares, _, _ = _band_of(layout, number, order[min(place + 1, len(order) - 1)])
         words = _query_words(scratch, member, band)
-        limit -= scratch.constants[member, band]
+        limit -= _constant(scratch, member, band, weight)
         read, live, depth = read + live * LANES * width, 0, depth - 1
         # The live tiles are bits in a register: a list would make each load wait for the stores before it.
         for i in range(len(masks)):
@@ -170,7 +174,7 @@ def race_alone(
                 bit = simd.lowest_bit(waiting)
                 waiting &= waiting - 1
                 tile = 64 * i + bit
-                tile_sums = _add_band(sums, tile, _load_tile(codes, half_squares, tile), words, weight)
+                tile_sums = _add_band(before, sums, tile, _load_tile(codes, half_squares, tile), words, weight)
                 alive = np.int64(simd.not_above(tile_sums, limit) != 0)
                 kept |= alive << bit
                 if last_vote < 0:  # with no party the block is likely cold; a dead tile fetches tile 0, not a branch
@@ -179,5 +183,21 @@ def race_alone(
                     simd.prefetch(next_squares, alive * tile * LANES)
             masks[i] = kept
             live += simd.bit_count(kept)
+        before = sums
     visitor.constant = visitor.limit - limit
     return live, read
+
+
+@step
+def _mark_live(sums: np.ndarray, tiles: int, limit: int, masks: np.ndarray, lanes: np.ndarray) -> int:
+    """Set a bit for each tile that has a row within the limit, and count them."""
+    for tile in range(tiles):
+        lanes[tile] = simd.not_above(simd.load(sums, tile * LANES), limit)
+    live = 0
+    for i in range(len(masks)):
+        dead = 0
+        for part in range(4):
+            dead |= simd.not_above(simd.convert(simd.load(lanes, 64 * i + part * LANES), np.int32), 0) << part * LANES
+        masks[i] = ~dead if tiles - 64 * i >= 64 else ~dead & ((1 << (tiles & 63)) - 1)
+        live += simd.bit_count(masks[i])
+    return live

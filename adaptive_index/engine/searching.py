@@ -16,6 +16,8 @@ from .threads import blas_threads, new_stop_flag, run
 
 _CHUNK_QUERIES = 1024
 _CHUNK_RESULTS = 2**20  # heaps beyond this would fall out of cache
+_FIRST_HITS = 2**20  # room for the hits of a chunk; if there are more, it is searched again
+_LEAST_BUDGET = 1536.0  # on a small index, so few rows are verified sooner than a second scan starts
 _NO_HITS = np.empty((0, 3))
 _ALL_ALLOWED = np.empty(0, np.bool_)
 
@@ -55,7 +57,7 @@ class Search:
         padded = np.zeros((len(queries), len(parameters)))
         padded[:, : queries.shape[1]] = queries
         problem = Problem(rows, padded, kind, parameters)
-        capacity = 0 if self.k else min(len(queries) * len(rows), 2**20)
+        capacity = 0 if self.k else min(len(queries) * len(rows), _FIRST_HITS)
         while True:
             scores, ids, worst, counters = empty_heaps(len(queries), self.k)
             if self.k == 0:
@@ -92,8 +94,10 @@ class Search:
         points, orders, places = pruned.arrange(prepared.layout.columns, points, scores)
         probes = Probes(points, lengths, orders, places, _ALL_ALLOWED if self.allowed is None else self.allowed)
         given_up = np.zeros(queries, np.bool_)
-        budget = costs.plain_scan(problem.kind, queries, prepared.covered, d) / costs.verifying(queries * parts, d)
-        budget = max(budget, 512.0)
+        budget = (
+            0.6 * costs.plain_scan(problem.kind, queries, prepared.covered, d) / costs.verifying(queries * parts, d)
+        )
+        budget = max(budget, _LEAST_BUDGET)
 
         def scan_part(part: int, findings: Collector) -> None:
             pruned.scan(problem, prepared.layout, probes, pruned.Share(part, parts, budget), findings, given_up)

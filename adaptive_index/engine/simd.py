@@ -15,6 +15,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+ALL_LANES = (1 << LANES) - 1
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 # Six accumulators of this many floats fill most of the register file without spilling.
 PANEL_LANES = 32 if "+avx512f" in _FEATURES else 16

@@ -8,12 +8,12 @@ import numpy as np
 from . import simd
 from .collecting import VERIFIED, Collector, offer
 from .compiling import step
-from .layout import CENTRE, HIGH, LARGEST_SUM, LOW, QUERY_CODES, ROW_BIAS, Layout
+from .layout import CENTRE, HIGH, LARGEST_SUM, LOW, QUERY_CODES, ROW_BIAS, ROW_CODES, Layout
 from .metric import Kind
 from .racing import Probes, Scratch
 from .scoring import Problem, prefetch_row, score
 from .selecting import count_up_to, cutoff
-from .simd import LANES
+from .simd import ALL_LANES, LANES
 
 
 @step
@@ -25,16 +25,11 @@ def enter(
     radius = _radius(problem, layout, block, probes.lengths[visitor.query], worst)
     if radius < 0:
         return False
-    box, visitor.outside, error = _code_query(layout, number, probes.points[visitor.query], member, scratch)
-    if box > radius * radius:
+    visitor.outside, error = _code_query(layout, number, probes.points[visitor.query], member, scratch)
+    if visitor.outside > radius * radius:
         return False
     visitor.error = layout.allow.query_coding * error * block.unit + layout.allow.row_coding * block.coding_error
     visitor.limit, visitor.constant = _sum_limit(layout, block, radius, visitor), 0
-    for slot in range(0, block.tiles * LANES, LANES):
-        start = simd.repeat(np.int32(0))
-        if len(layout.lifts):
-            start = simd.load(layout.lifts, block.first_tile * LANES + slot)
-        simd.store(scratch.sums[member], slot, start)
     return True
 
 
@@ -45,27 +40,33 @@ def verify_finishers(
     probes: Probes,
     number: int,
     member: int,
-    best_only: bool,
+    most: float,
     collector: Collector,
     scratch: Scratch,
-) -> None:
-    """Score the rows that are within the limit. The most promising go first, since each can tighten it."""
+) -> bool:
+    """Score the rows that are within the limit. The most promising go first, since each can tighten it.
+
+    Return False, with the work unfinished, if after those more than `most` are left.
+    """
     block, visitor, sums = layout.blocks[number], scratch.visitors[member], scratch.sums[member]
     query, constant, k = visitor.query, visitor.constant, collector.scores.shape[1]
     size = _gather_live(block.tiles, sums, scratch) * LANES
     batch, done, limit = k if k else size, -LARGEST_SUM - constant, visitor.limit - constant
     while done < limit:
-        reach = limit
-        if count_up_to(sums, size, limit) > 2 * batch:
+        reach, within = limit, count_up_to(sums, size, limit)
+        if batch > k > 0 and within > most and not block.identical:
+            return False
+        if within > 2 * batch:
             reach = cutoff(sums, size, max(done + 1, -constant), limit, batch, batch + batch // 2)
         count = _list_finalists(
             layout.ids[block.first_tile * LANES :], probes.allowed, sums[:size], done, reach, scratch
         )
-        _verify(problem, query, scratch.finalists[:count], collector)
-        if best_only:
-            return
+        _verify(problem, query, scratch.finalists[:count], block.identical, collector)
+        if most < 0:
+            return False
         radius = _radius(problem, layout, block, probes.lengths[query], collector.worst[query])
         batch, done, limit = 2 * batch, reach, _sum_limit(layout, block, radius, visitor) - constant
+    return True
 
 
 @step
@@ -74,7 +75,8 @@ def _radius(problem: Problem, layout: Layout, block: np.record, length: float, w
     allow = layout.allow
     if problem.kind == Kind.INNER_PRODUCT.value:
         # With y = gain * q / |q|, the lifted distance is gain^2 - |x|^2 + |x - y|^2 = 2 gain^2 - 2 x.y.
-        square = block.gain * ((2 + allow.cancellation) * block.gain + 2 * worst * layout.scale / length)
+        # It cancels, but by less than the square of the position's allowance, and gain is above every |x|.
+        square = 2 * block.gain * (block.gain + worst * layout.scale / length)
         if square < 0:
             return -1.0
         radius, length = np.sqrt(square), block.gain
@@ -93,32 +95,36 @@ def _sum_limit(layout: Layout, block: np.record, radius: float, visitor: np.reco
         * (1 + layout.allow.relative)
         / block.unit
     )
-    return np.int64(min(units * units / 2, 2 * LARGEST_SUM))
+    return int(min(units * units / 2, 2 * LARGEST_SUM))
 
 
 @step
-def _code_query(
-    layout: Layout, number: int, point: np.ndarray, member: int, scratch: Scratch
-) -> tuple[float, float, float]:
-    """Write the query's codes and constants. Return its squared distance from the block's box, the part of that
-    which clipping to the codes' range hides, and its distance from its codes in units.
+def _code_query(layout: Layout, number: int, point: np.ndarray, member: int, scratch: Scratch) -> tuple[float, float]:
+    """Write the query's codes and constants.
+
+    Return the squared distance from every row that clipping the query hides, and its distance from its codes in units.
     """
     frame, gain = layout.frames[number], layout.blocks[number].gain
-    box = outside = error = simd.repeat(np.float32(0))
+    outside = error = simd.repeat(np.float32(0))
     for place in range(layout.bands.shape[1]):
         band, j = layout.bands[number, place], place * LANES
         offset = simd.load(point, j) * gain - simd.load(frame[CENTRE], j)
-        scaled = offset * -band.codes_per_length
-        clipped = simd.smaller(simd.larger(scaled, -QUERY_CODES), QUERY_CODES)
+        scaled = clipped = offset * band.codes_per_length
+        if simd.not_above(simd.magnitude(scaled), ROW_CODES) != ALL_LANES:
+            low, high = simd.load(frame[LOW], j), simd.load(frame[HIGH], j)
+            # Where rows were clipped the query stops at the same edge: only then can clipping never part the two.
+            bottom = simd.if_positive(low * -band.codes_per_length - ROW_CODES, -ROW_CODES, -QUERY_CODES)
+            top = simd.if_positive(high * band.codes_per_length - ROW_CODES, ROW_CODES, QUERY_CODES)
+            clipped = simd.smaller(simd.larger(scaled, bottom), top)
+            # Of the gap to the block's box, the codes still see the part up to the clipped query.
+            gap = simd.larger(simd.larger(low - offset, offset - high), 0)
+            seen = simd.larger(gap - simd.magnitude(scaled - clipped) * band.step, 0)
+            outside = simd.multiply_add(gap - seen, gap + seen, outside)
         codes = simd.nearest_whole(clipped)
-        simd.store(scratch.codes[member], j, simd.convert(codes, np.int8))
-        scratch.constants[member, place] = (np.int32(simd.total(codes * (codes - 2 * ROW_BIAS))) >> 1) * band.weight
+        simd.store(scratch.codes[member], j, simd.convert(codes * -1, np.int8))
+        simd.store(scratch.constants[member], j, codes * (codes + 2 * ROW_BIAS))
         error = simd.multiply_add((clipped - codes) * (clipped - codes), band.weight, error)
-        gap = simd.larger(simd.larger(simd.load(frame[LOW], j) - offset, offset - simd.load(frame[HIGH], j)), 0)
-        seen = simd.larger(gap - simd.magnitude(scaled - clipped) * band.step, 0)
-        box = simd.multiply_add(gap, gap, box)
-        outside = simd.multiply_add(gap - seen, gap + seen, outside)
-    return simd.total(box), simd.total(outside), np.sqrt(simd.total(error))
+    return simd.total(outside), np.sqrt(simd.total(error))
 
 
 @step
@@ -155,7 +161,13 @@ def _list_finalists(
 
 
 @step
-def _verify(problem: Problem, query: int, rows: np.ndarray, collector: Collector) -> None:
+def _verify(problem: Problem, query: int, rows: np.ndarray, identical: bool, collector: Collector) -> None:
+    if identical and len(rows):
+        shared = score(problem, query, rows[0])
+        for row in rows:
+            offer(collector, query, shared, row)
+        collector.counters[VERIFIED] += 1
+        return
     ahead = min(1 + 1024 // problem.rows.shape[1], len(rows))
     for i in range(-ahead, len(rows)):
         if i + ahead < len(rows):

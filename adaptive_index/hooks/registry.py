@@ -1,10 +1,9 @@
 """Finds plugins and looks names up in them. The built-ins come first, and the first plugin to offer a name keeps it."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points, version
 from typing import Any, Literal
 
@@ -70,9 +69,12 @@ def ordering_source(ordering: str | Ordering | type[Ordering]) -> OrderingSource
     if not all(callable(getattr(ordering, method, None)) for method in ("fit", "scores")):
         raise TypeError(f"ordering must be one of {orderings()} or have fit and scores methods, not {ordering!r}")
     if isinstance(ordering, type):
-        return OrderingSource(f"{ordering.__module__}.{ordering.__qualname__}", ordering)
-    # Each layout fits its own copy, since searches go on using the old layout while a new one is built.
-    return OrderingSource(ordering_source(type(ordering)).name, partial(copy.copy, ordering))
+        return OrderingSource(_class_name(ordering), ordering)
+    return OrderingSource(_class_name(type(ordering)), lambda: ordering)
+
+
+def _class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _factory(kind: OfferKind, name: str) -> Callable[..., Any]:

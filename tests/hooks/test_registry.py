@@ -1,6 +1,7 @@
 import sys
 import textwrap
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -133,11 +134,8 @@ class Remembers:
         return np.ones(self.width)
 
 
-@pytest.mark.parametrize("ordering", [Remembers, Remembers()])
-def test_each_layout_fits_its_own_ordering(ordering):
-    source = ordering_source(ordering)
-    old, new = source.create(), source.create()
-    old.fit(ROWS[:, :2])
-    new.fit(ROWS[:, :3])
-    assert (old.width, new.width) == (2, 3)
-    assert source.name.endswith("Remembers")
+def test_a_class_is_made_anew_for_each_layout_and_an_object_is_used_as_given():
+    by_class, given = ordering_source(Remembers), SimpleNamespace(fit=print, scores=abs)
+    assert by_class.create() is not by_class.create()
+    assert by_class.name.endswith("Remembers")
+    assert ordering_source(given).create() is given
