@@ -4,7 +4,6 @@ import os
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields, is_dataclass
 from itertools import accumulate, count, pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -143,18 +142,10 @@ class _Shard(Part):
         return self
 
     def __sizeof__(self) -> int:
-        return _array_bytes((self.rows, *vars(self.engine).values()))
+        return self.rows.nbytes + self.engine.nbytes
 
     def __reduce__(self) -> tuple[type, tuple]:
         return _Shard, (self.rows, self.kind, self.file)  # a spilled or moved shard is prepared again when searched
-
-
-def _array_bytes(state: object) -> int:
-    if is_dataclass(state):
-        state = tuple(getattr(state, field.name) for field in fields(state))
-    if isinstance(state, tuple):
-        return sum(map(_array_bytes, state))
-    return state.nbytes if isinstance(state, np.ndarray) else 0
 
 
 def _stamp(path: str) -> tuple[int, int]:
