@@ -35,11 +35,11 @@ class Cases:
             ids[:, :found] = self.nearest(asking, among, found)[1]
         return ids[without_self(ids, asking)].reshape(-1, k)
 
-    def enemy_scores(self) -> np.ndarray:
-        """Return each row's score to the nearest row of another class, or infinity where there is none."""
+    def enemy_scores(self, among: np.ndarray) -> np.ndarray:
+        """Return each row's score to the nearest of `among` in another class, or infinity where there is none."""
         scores = np.full(len(self), np.inf)
         for label in np.unique(self.labels):
-            members, enemies = np.flatnonzero(self.labels == label), np.flatnonzero(self.labels != label)
+            members, enemies = np.flatnonzero(self.labels == label), among[self.labels[among] != label]
             if len(enemies):
                 scores[members] = self.nearest(members, enemies, 1)[0][:, 0]
         return scores

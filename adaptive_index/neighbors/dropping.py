@@ -9,20 +9,52 @@ from adaptive_index.neighbors.cases import Cases
 SPARE = 32
 
 
-class Dropper:
+def drop_harmless(cases: Cases, order: np.ndarray, enemy_scores: np.ndarray, k: int) -> np.ndarray:
+    """Visit the rows of `order`, which are the only ones that can vote, and return those that are left."""
+    dropper, safe_until = _Dropper(cases, order, k), _safe_until(cases, order, enemy_scores, k)
+    turns = set(safe_until.tolist())
+    for turn, row in enumerate(order):
+        if turn in turns:
+            dropper.watch(np.flatnonzero(safe_until == turn))
+        dropper.drop_if_harmless(row)
+    return dropper.survivors
+
+
+def _safe_until(cases: Cases, order: np.ndarray, enemy_scores: np.ndarray, k: int) -> np.ndarray:
+    """Return for each row a turn before which no drop can change its verdict.
+
+    While k rows that are nearer than its enemy still await their visit, a row is classified correctly whatever goes.
+    Leaving it alone until then matters where classes lie far apart: the dropped rows all have the same few neighbours
+    there, which are the next to go, so following them would take time in the square of their number.
+    """
+    safe_until = np.zeros(len(cases), np.intp)
+    for label in np.unique(cases.labels[order]):
+        safe, turns = np.flatnonzero(cases.labels == label), np.flatnonzero(cases.labels[order] == label)
+        while len(turns := turns[len(turns) // 2 :]) > k and len(safe):
+            scores, _ = cases.nearest(safe, np.sort(order[turns]), k + 1)  # one of them may be the row itself
+            safe = safe[scores[:, -1] < enemy_scores[safe]]
+            safe_until[safe] = turns[0]
+    return safe_until
+
+
+class _Dropper:
     def __init__(self, cases: Cases, survivors: np.ndarray, k: int) -> None:
         self._cases, self._k = cases, k
         # The extra entry is the id that pads short lists: it is never dropped, and has a class of its own.
         self._kept = np.isin(np.arange(len(cases) + 1), [*survivors, len(cases)])
         self._labels = np.append(cases.labels, cases.n_classes)
-        self._lists = cases.nearest_others(np.arange(len(cases)), survivors, k + 1 + SPARE)
+        self._lists = np.full((len(cases), k + 1 + SPARE), len(cases))
         self._associates: list[list[int]] = [[] for _ in self._kept]
-        for neighbours in self._lists[:, :k].T:
-            self._associate(np.arange(len(cases)), neighbours)
 
     @property
     def survivors(self) -> np.ndarray:
         return np.flatnonzero(self._kept[:-1])
+
+    def watch(self, rows: np.ndarray) -> None:
+        """From now on, count the harm that a drop does to these rows."""
+        self._lists[rows] = self._cases.nearest_others(rows, self.survivors, self._lists.shape[1])
+        for neighbours in self._lists[rows, : self._k].T:
+            self._associate(rows, neighbours)
 
     def drop_if_harmless(self, row: int) -> None:
         associates = np.array(self._associates[row], np.intp)
@@ -53,8 +85,10 @@ class Dropper:
         old, padding, width = self._lists[low], len(self._cases), self._lists.shape[1]
         new = self._cases.nearest_others(low, self.survivors, width)
         # What is left of a list stays in front, since scikit-learn's search may break a tie differently this time.
-        offsets = np.arange(len(low))[:, None] * (padding + 1)
-        unlisted = (new == padding) | ~np.isin(new + offsets, old + offsets)
+        unlisted = np.ones(new.shape, bool)
+        for listed in old.T:
+            unlisted &= new != listed[:, None]
+        unlisted |= new == padding
         wanted = np.hstack([self._kept[old] & (old != padding), unlisted])
         self._lists[low] = np.hstack([old, new])[wanted & (wanted.cumsum(axis=1) <= width)].reshape(-1, width)
 

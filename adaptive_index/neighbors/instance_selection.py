@@ -5,16 +5,23 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_consistent_length, check_random_state, check_scalar, column_or_1d
+from sklearn.utils import (
+    _safe_indexing,
+    check_array,
+    check_consistent_length,
+    check_random_state,
+    check_scalar,
+    column_or_1d,
+    indexable,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from adaptive_index.neighbors import votes
 from adaptive_index.neighbors.cases import Cases
 from adaptive_index.neighbors.condensing import Condenser
-from adaptive_index.neighbors.dropping import Dropper
+from adaptive_index.neighbors.dropping import drop_harmless
 from adaptive_index.neighbors.measures import as_table, build_measure, write_recipe
 
 
@@ -52,7 +59,8 @@ class Selector(BaseEstimator, ABC):
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Return the kept rows of X and of y, in their order and in the kind of container that they came in."""
         kept = self.fit(X, y).sample_indices_
-        return _take(X, kept), _take(y, kept)
+        X, y = indexable(X, y)
+        return _safe_indexing(X, kept), _safe_indexing(y, kept)
 
     @abstractmethod
     def _select(self, cases: Cases) -> np.ndarray: ...
@@ -118,7 +126,7 @@ class CRR(Selector):
     """Conservative redundancy reduction: from the smallest coverage up, keeps each row that no kept row covers."""
 
     def _select(self, cases: Cases) -> np.ndarray:
-        enemy_scores = cases.enemy_scores()
+        enemy_scores = cases.enemy_scores(np.arange(len(cases)))
         coverage, _ = cases.competence(enemy_scores)
         order = np.argsort(coverage, kind="stable")
         condenser = Condenser(cases, order, lambda rows, scores, _: scores >= enemy_scores[rows])
@@ -160,7 +168,7 @@ class ICF(VotingSelector):
         # In a single class every row covers every other, so none would go.
         while len(np.unique(cases.labels[kept])) > 1:
             survivors = cases.subset(kept)
-            coverage, reachability = survivors.competence(survivors.enemy_scores())
+            coverage, reachability = survivors.competence(survivors.enemy_scores(np.arange(len(kept))))
             if (reachability <= coverage).all():
                 break
             kept = kept[reachability <= coverage]
@@ -173,15 +181,6 @@ class DROP3(VotingSelector):
 
     def _select(self, cases: Cases) -> np.ndarray:
         edited = self._edit(cases)
-        dropper = Dropper(cases, edited, int(self.n_neighbors))
-        for row in edited[np.argsort(-cases.subset(edited).enemy_scores(), kind="stable")]:
-            dropper.drop_if_harmless(row)
-        return dropper.survivors
-
-
-def _take(data: Any, kept: np.ndarray) -> Any:
-    if hasattr(data, "iloc"):
-        return data.iloc[kept]
-    if issparse(data):
-        return data.tocsr()[kept]
-    return [data[row] for row in kept] if isinstance(data, list | tuple) else np.asarray(data)[kept]
+        enemy_scores = cases.enemy_scores(edited)
+        order = edited[np.argsort(-enemy_scores[edited], kind="stable")]
+        return drop_harmless(cases, order, enemy_scores, int(self.n_neighbors))

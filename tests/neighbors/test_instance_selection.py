@@ -16,6 +16,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import scale
 
 from adaptive_index.neighbors import CNN, CRR, DROP3, ENN, ICF, KNeighborsClassifier, condensing, dropping, search
+from adaptive_index.neighbors.cases import Cases
 
 
 def neighbours(D, row, kept, k):
@@ -198,6 +199,28 @@ def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch)
     tracemalloc.stop()
     assert kept.tolist() == [0, 1]
     assert peak < 5000 * 5000 / 2
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_drop3_keeps_the_rows_of_its_definition_where_classes_lie_apart(k):
+    rng = np.random.default_rng(k)
+    y = rng.integers(0, 3, 80)
+    X = rng.integers(0, 5, (80, 2)) + np.array([[0, 0], [4, 3], [40, 0]])[y]
+    assert DROP3(k).fit(X, y).sample_indices_.tolist() == drop3(cdist(X, X), y, k)
+
+
+def test_drop3_searches_for_each_row_only_a_few_times_where_classes_lie_apart(monkeypatch):
+    asked, nearest_others = [], Cases.nearest_others
+
+    def counted(cases, asking, among, k):
+        asked.append(len(asking))
+        return nearest_others(cases, asking, among, k)
+
+    monkeypatch.setattr(Cases, "nearest_others", counted)
+    y = np.arange(3000) % 2
+    DROP3().fit(np.random.default_rng(0).random((3000, 2)) + 100 * y[:, None], y)
+    assert sum(asked) < 4 * len(y)
 
 
 @pytest.mark.parametrize(
