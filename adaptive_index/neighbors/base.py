@@ -67,7 +67,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         )
         measure = build_measure(recipe)
         rows = measure.encode(table)
-        if rows is table and self.metric != "precomputed":
+        shared = rows is table or (isinstance(table, np.ndarray) and np.may_share_memory(rows, table))
+        if shared and self.metric != "precomputed":
             # The engine's layout would go stale if the caller wrote to the array.
             rows = rows.copy()
         search = measure.index(rows)

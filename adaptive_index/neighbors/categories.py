@@ -12,6 +12,9 @@ from adaptive_index.neighbors.encodings import numbers, refuse
 
 Categories = dict[int, list[Any]]
 
+# Numbers with separators or a sign such as $ or %, and dates: pandas reads both from a file as text.
+WRITTEN_QUANTITY = r"\W*\d[\d\s.,']*\W*|\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([\sT].*)?"
+
 
 def as_frame(X: Any) -> pd.DataFrame:
     if issparse(X):
@@ -52,7 +55,9 @@ def _refuse_numbers_with_text(values: pd.Series) -> None:
     """One "?" in a file turns a column of numbers into text. Taking that for categories would be a silent mistake."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return
-    if values.dtype.kind in "mM" or pd.to_numeric(values.drop_duplicates(), errors="coerce").notna().mean() > 0.5:
+    texts = values.drop_duplicates().astype(str)
+    quantities = pd.to_numeric(texts, errors="coerce").notna() | texts.str.fullmatch(WRITTEN_QUANTITY, na=False)
+    if values.dtype.kind in "mM" or quantities.mean() > 0.5:
         raise ValueError(
             f"Column {values.name!r} has dtype {values.dtype} but seems to hold quantities. "
             "Convert it to numbers, or list the categorical columns in metric_params['categorical']."

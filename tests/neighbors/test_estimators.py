@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -240,8 +242,10 @@ def test_n_jobs_and_the_openmp_limit_set_the_threads(monkeypatch):
     assert threads == [3, 1, 2]
 
 
-def test_later_writes_to_the_callers_arrays_change_nothing():
-    rows, targets = X.copy(), TARGETS.copy()
+@pytest.mark.parametrize("unpickled", [False, True])
+def test_later_writes_to_the_callers_arrays_change_nothing(unpickled):
+    # An unpickled array has a dtype object of its own, so numpy "converts" it to a view, not to itself.
+    rows, targets = pickle.loads(pickle.dumps(X)) if unpickled else X.copy(), TARGETS.copy()
     model = ours.KNeighborsRegressor().fit(rows, targets)
     before = model.predict(QUERIES)
     rows[:], targets[:] = 0, 0

@@ -153,6 +153,9 @@ def test_mixed_takes_tables_as_they_come(convert, params):
     [
         ({"town": ["Cork", None, "Cork"]}, {}, "Row 1 of X has a missing value"),
         ({"age": ["30", "41", "?"]}, {}, "'age' .* seems to hold quantities"),
+        ({"age": ["21,000", "1 200,5", "?"]}, {}, "'age' .* seems to hold quantities"),
+        ({"age": ["$5", "7 %", "?"]}, {}, "'age' .* seems to hold quantities"),
+        ({"age": ["2020-01-02 10:00", "1/2/2020", "?"]}, {}, "'age' .* seems to hold quantities"),
         ({"age": pd.date_range("2020", periods=3)}, {}, "'age' .* seems to hold quantities"),
         ({"age": ["30", "41", "?"]}, {"categorical": ["town"]}, "Row 2 of X has no number in column 'age'"),
         ({}, {"categorical": ["city"]}, "categorical.*city"),
@@ -162,6 +165,14 @@ def test_mixed_takes_tables_as_they_come(convert, params):
 def test_mixed_names_what_it_cannot_read(change, params, message):
     with pytest.raises(ValueError, match=message):
         NearestNeighbors(metric="mixed", metric_params=params).fit(PEOPLE.assign(**change))
+
+
+@pytest.mark.parametrize(
+    "column", [["10-19", "20-29"], ["A11", "A12"], ["1st", "2nd"], np.array([True, False], object)]
+)
+def test_mixed_takes_ranges_codes_and_flags_for_categories(column):
+    model = NearestNeighbors(n_neighbors=1, metric="mixed").fit(pd.DataFrame({"kind": column}))
+    assert model.kneighbors()[0].tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize(
