@@ -40,6 +40,8 @@ def _compare(options: argparse.Namespace) -> None:
     inputs = [Path(source) for source in (options.data, options.queries) if isinstance(source, str)]
     for output in filter(None, (options.csv, options.plot)):
         _require_writable(output, inputs)
+    if options.csv and options.plot and options.csv.resolve() == options.plot.resolve():
+        raise ValueError(f"{options.plot}: the picture would replace the table")
     figure = report.blank_figure(options.plot) if options.plot else None
     settings = {name: getattr(options, name) for name in ("k", "metric", "backends", "orderings", "threads", "repeats")}
     table = comparison.compare(options.data, options.queries, progress=True, **settings)

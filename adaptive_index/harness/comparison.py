@@ -21,8 +21,6 @@ from adaptive_index.harness.workload import Source, Workload, load_workload
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["compare"]
-
 BASELINE = "faiss-flat"
 USUAL_BACKENDS = ("adaptive", BASELINE, "faiss-panorama", "sklearn-brute")
 _WARM_UP_ROWS = 8192

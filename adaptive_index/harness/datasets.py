@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-__all__ = ["NAMES", "load"]
+__all__ = ["load"]
 
 Split = tuple[np.ndarray, np.ndarray]
 

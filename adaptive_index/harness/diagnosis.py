@@ -12,6 +12,7 @@ from adaptive_index.harness.workload import Workload
 _SAMPLE_ROWS = 20_000
 _SAMPLE_QUERIES = 200
 _NEIGHBOURHOOD = 20
+_COLUMNS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,15 @@ def diagnose(workload: Workload, k: int) -> Diagnosis:
     sample = base[picked].astype(np.float64)
     sample = sample[:, np.ptp(sample, axis=0) > 0]  # a constant column has no correlation and no variance
     sample -= sample.mean(axis=0)
-    scatter = sample.T @ sample
-    spectrum = np.linalg.eigvalsh(scatter)[::-1]
+    # Both products have the same eigenvalues, apart from zeros, so the smaller one will do.
+    spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) >= sample.shape[1] else sample @ sample.T)[::-1]
 
     index = AdaptiveFlatIndex(base.shape[1], workload.faiss_metric)
     index.add(base)
     index.prepare()
     work = index.explain(queries, k)
     return Diagnosis(
-        correlation=_mean_absolute_correlation(scatter),
+        correlation=_mean_absolute_correlation(sample),
         participation_ratio=float(spectrum.sum() ** 2 / (spectrum**2).sum()) if len(spectrum) else math.nan,
         components_95=int(np.argmax(spectrum.cumsum() >= 0.95 * spectrum.sum())) + 1 if len(spectrum) else 0,
         intrinsic_dimension=_intrinsic_dimension(base, queries),
@@ -63,11 +64,12 @@ def diagnose(workload: Workload, k: int) -> Diagnosis:
     )
 
 
-def _mean_absolute_correlation(scatter: np.ndarray) -> float:
-    if (d := len(scatter)) < 2:
+def _mean_absolute_correlation(centred: np.ndarray) -> float:
+    if (d := centred.shape[1]) < 2:
         return math.nan
-    spreads = np.sqrt(np.diag(scatter))
-    return float((np.abs(scatter / np.outer(spreads, spreads)).sum() - d) / (d * (d - 1)))
+    columns = (centred / np.linalg.norm(centred, axis=0)).T
+    blocks = np.array_split(columns, math.ceil(d / _COLUMNS_AT_ONCE))
+    return float((sum(np.abs(block @ columns.T).sum() for block in blocks) - d) / (d * (d - 1)))
 
 
 def _intrinsic_dimension(base: np.ndarray, queries: np.ndarray) -> float:
@@ -75,7 +77,8 @@ def _intrinsic_dimension(base: np.ndarray, queries: np.ndarray) -> float:
     index = AdaptiveFlatIndex(base.shape[1])
     index.add(base)
     ids = index.search(queries, min(_NEIGHBOURHOOD, len(base)))[1]
-    radii = np.linalg.norm(base[ids].astype(np.float64) - queries[:, None], axis=2)
+    pairs = zip(ids, queries.astype(np.float64), strict=True)
+    radii = np.array([np.linalg.norm(base[nearest] - query, axis=1) for nearest, query in pairs])
     apart = radii[:, :-1] > 0  # a copy of the query says nothing of the space around it
     growth = np.log(np.broadcast_to(radii[:, -1:], apart.shape)[apart] / radii[:, :-1][apart])
     return float(1 / growth.mean()) if growth.any() else math.nan

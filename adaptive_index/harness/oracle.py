@@ -2,8 +2,6 @@
 
 import numpy as np
 
-__all__ = ["Oracle"]
-
 _ROWS_AT_ONCE = 8192
 _QUERIES_AT_ONCE = 512
 

@@ -57,10 +57,9 @@ def blank_figure(path: Path) -> "Figure":
         from matplotlib.figure import Figure
     except ImportError as error:
         raise ImportError('plotting needs matplotlib: pip install ".[plot]"') from error
-    figure = Figure(layout="constrained")
-    if path.suffix.lower().removeprefix(".") not in figure.canvas.get_supported_filetypes():
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"{path}: unknown kind of picture; end the name in .png, .svg or .pdf")
-    return figure
+    return Figure(layout="constrained")
 
 
 def draw(table: "pd.DataFrame", figure: "Figure") -> None:

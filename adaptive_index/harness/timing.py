@@ -7,7 +7,7 @@ from time import perf_counter
 import faiss
 from threadpoolctl import threadpool_limits
 
-__all__ = ["held_to", "interleaved", "seconds"]
+_MOST_THREADS = 4096  # OpenMP ends the process when it cannot start as many as it is asked for
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -35,6 +35,8 @@ def held_to(threads: int) -> Iterator[None]:
 
     Only libraries that are already loaded can be held, so make the contenders before entering.
     """
+    if threads > _MOST_THREADS:
+        raise ValueError(f"threads must be at most {_MOST_THREADS}, not {threads}")
     before = faiss.omp_get_max_threads()
     with threadpool_limits(threads):
         faiss.omp_set_num_threads(threads)

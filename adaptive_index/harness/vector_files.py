@@ -16,8 +16,6 @@ import numpy as np
 
 from adaptive_index.flat import AdaptiveFlatIndex, read_index
 
-__all__ = ["Rows", "VectorFile", "open_vectors"]
-
 
 @dataclass(frozen=True)
 class Rows:
@@ -173,11 +171,11 @@ def _hdf5(path: Path, handles: ExitStack) -> VectorFile:
     matrices = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
     if "train" not in matrices:
         raise ValueError(f"expected a data set named 'train', found {list(matrices)}")
-    metric = file.attrs.get("distance")
+    metric = np.asarray(file.attrs.get("distance", "")).astype(str).item()  # some writers make bytes, or an array
     return VectorFile(
         _sliced(path, matrices["train"]),
         _sliced(path, matrices["test"]) if "test" in matrices else None,
-        metric.decode() if isinstance(metric, bytes) else metric,
+        metric.lower() or None,
     )
 
 

@@ -78,6 +78,8 @@ def require_same_width(of_base: int, of_queries: int) -> None:
 def unit_length(rows: np.ndarray) -> np.ndarray:
     """Scale rows to length 1, in float64. A zero row stays zero, so its cosine with everything is 0."""
     rows = np.array(rows, np.float64)
+    # A power of two changes no digit, and keeps the squares from overflowing or vanishing.
+    np.ldexp(rows, -np.frexp(np.maximum(rows.max(axis=1), -rows.min(axis=1)))[1][:, None], out=rows)
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
     with np.errstate(invalid="ignore"):
         return np.divide(rows, lengths, out=rows, where=lengths != 0)

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -32,3 +33,16 @@ def test_identical_rows_leave_the_statistics_undefined():
     found = diagnose(load_workload(np.ones((30, 3))), 10)
     assert all(map(math.isnan, (found.correlation, found.participation_ratio, found.intrinsic_dimension)))
     assert str(found).count("n/a") == 3
+
+
+def test_few_wide_rows_need_no_matrix_of_all_pairs_of_columns():
+    d, directions = 6000, np.linalg.qr(np.random.default_rng(0).standard_normal((12, 3)))[0].T
+    workload = load_workload(np.repeat(np.vstack([directions, -directions]), d // 12, axis=1), np.zeros((1, d)))
+    diagnose(load_workload(np.eye(20)), 1)  # loads the kernels
+    tracemalloc.start()
+    found = diagnose(workload, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * d * d / 4
+    assert (found.components_95, found.participation_ratio) == (3, pytest.approx(3))
+    assert found.correlation == pytest.approx(np.abs(np.corrcoef(workload.base[:, :: d // 12].T)).mean(), abs=1e-3)

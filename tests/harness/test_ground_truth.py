@@ -41,6 +41,12 @@ def test_distances_that_only_float64_tells_apart_keep_their_order_across_chunks(
     assert ids.tolist() == [[2, 1, 0]]
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_cosine_does_not_depend_on_the_size_of_the_values(search, size):
+    rows = np.random.default_rng(0).standard_normal((20, 3))
+    assert search(size * rows, -size * rows, 1, "cosine")[1].tolist() == search(rows, -rows, 1, "cosine")[1].tolist()
+
+
 def test_float64_files_are_searched_as_stored(search):
     rows = 1.7e9 + np.array([[3.0], [2], [1], [0]])
     np.testing.assert_equal(search(rows, rows[-1:], 4), ([[0, 1, 4, 9]], [[3, 2, 1, 0]]))

@@ -36,6 +36,13 @@ def test_the_metric_is_the_files_unless_another_is_given(tmp_path):
         load_workload(tmp_path / "jaccard.hdf5")
 
 
+@pytest.mark.parametrize("distance", ["Angular", np.bytes_("angular"), ["angular"], np.array([b"angular"])])
+def test_the_metric_is_read_however_the_file_stores_its_text(tmp_path, distance):
+    with h5py.File(tmp_path / "set.hdf5", "w") as file:
+        file["train"], file.attrs["distance"] = ROWS, distance
+    assert load_workload(tmp_path / "set.hdf5").metric == "cosine"
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -3,8 +3,6 @@
 from itertools import chain
 from pathlib import Path
 
-__all__ = ["reproduce"]
-
 
 def reproduce(folder: Path) -> None:
     """Write the paper's tables (CSV) and figures (PNG) into `folder`, and say how many printed numbers agree."""
