@@ -8,9 +8,11 @@ Columns are standardised, and each table is split into a training half and a tes
 """
 
 import argparse
+import csv
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -51,9 +53,11 @@ def read(path):
         with np.load(path) as arrays:
             table = pd.DataFrame(arrays["X"]).assign(label=arrays["y"])
     else:
-        table = pd.read_csv(path, sep=None, engine="python")
+        table = pd.read_csv(path, sep=None, engine="python").dropna(how="all")
+        # A column with no name holds row numbers, which give the class away in a sorted table, or nothing at all.
+        table = table.loc[:, ~table.columns.str.startswith("Unnamed: ")]
     if table.isna().any(axis=None):
-        raise ValueError(f"row {table.isna().any(axis=1).argmax()} has a missing value")
+        raise ValueError(f"row {table.isna().any(axis=1).idxmax()} has a missing value")
     if len(table) < FEWEST_ROWS:
         raise ValueError(f"it has {len(table)} rows, and {FEWEST_ROWS} are needed")
     X, (y, _) = scale(table.iloc[:, :-1].to_numpy(np.float64)), pd.factorize(table.iloc[:, -1], sort=True)
@@ -149,7 +153,7 @@ def main():
     for path in sorted([*options.tables.glob("*.npz"), *options.tables.glob("*.csv")]):
         try:
             tables.append((path.stem, read(path)))
-        except (KeyError, ValueError) as error:
+        except (KeyError, ValueError, EOFError, BadZipFile, csv.Error) as error:
             parser.error(f"cannot use {path}: {error}")
     if not tables:
         parser.error(f"{options.tables} holds no .npz or .csv file")

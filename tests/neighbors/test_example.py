@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from runpy import run_path
 
 import numpy as np
 import pytest
@@ -30,8 +31,24 @@ def test_the_example_draws_four_pictures(tmp_path):
         assert all(np.ptp(half, axis=2).any() for half in np.array_split(pixels, 2, axis=1))
 
 
-def test_the_example_names_a_table_that_it_cannot_use(tmp_path):
-    (tmp_path / "gaps.csv").write_text("a,b,kind\n1,2,x\n3,,y\n")
+def test_row_numbers_and_empty_rows_are_no_data(tmp_path):
+    path = tmp_path / "iris.csv"
+    path.write_text(load_iris(as_frame=True).frame.to_csv() + ",,,,,\n")
+    halves = run_path(EXAMPLE)["read"](path)
+    assert (halves.train.shape, halves.test.shape) == ((75, 4), (75, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("gaps.csv", "a,b,kind\n1,2,x\n3,,y\n", "row 1 has a missing value"),
+        ("empty.csv", "", "Could not determine delimiter"),
+        ("empty.npz", "", "No data left"),
+        ("cut.npz", "PK\x03\x04", "File is not a zip file"),
+    ],
+)
+def test_the_example_names_a_table_that_it_cannot_use(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
     result = run(tmp_path)
     assert result.returncode == 2
-    assert "gaps.csv: row 1 has a missing value" in result.stderr
+    assert f"{name}: {cause}" in result.stderr
