@@ -8,19 +8,20 @@ import numpy as np
 from . import simd
 from .compiling import kernel, step
 from .scoring import padded
-from .simd import LANES
+from .simd import LANES, Lanes
 
 # Within these limits no float32 square overflows in the basis, and no float64 score overflows outside it.
 # Rows and queries beyond them are scanned plainly.
 LONGEST = 2.0**40
 _SCALE_LIMITS = {np.dtype(np.float32): 2.0**85, np.dtype(np.float64): 2.0**400}
+_AXIS_UNIT = 2.0**-15  # axes are stored in 16 bits, since a lone query waits for them to arrive
 _SHARE_KEPT = 0.97  # of the squared distance between neighbours
 
 
 class Basis(NamedTuple):
     origin: np.ndarray  # (d,) in the rows' type; zero under inner product
     scale: float
-    strips: np.ndarray  # the rotation, (strips, d, LANES) float32; no strips means none
+    strips: np.ndarray  # the rotation, (strips, d, LANES) int16 in units of _AXIS_UNIT; no strips means none
     width: int
     unit_queries: bool  # under inner product only a query's direction matters
 
@@ -34,6 +35,7 @@ class Basis(NamedTuple):
         if not self.rotated:
             return lambda offsets: np.pad(offsets.take(columns, axis=1), padding)
         matrix: np.ndarray = np.pad(np.hstack(list(self.strips), dtype=dtype).take(columns, axis=1), padding)
+        matrix *= _AXIS_UNIT
         return lambda offsets: offsets @ matrix
 
     def offsets(self, rows: np.ndarray, anchor: np.ndarray) -> np.ndarray:
@@ -59,7 +61,7 @@ def fit_basis(sample: np.ndarray, row_count: int, rotation: str | None, inner_pr
     limit = _SCALE_LIMITS[sample.dtype]
     typical = _typical(_lengths(sample.astype(np.float64)) if inner_product else spreads, 0.5)
     scale = float(sample.dtype.type(np.clip(1 / typical, 1 / limit, limit)))
-    unrotated = Basis(origin, scale, np.empty((0, d, LANES), np.float32), d, inner_product)
+    unrotated = Basis(origin, scale, np.empty((0, d, LANES), np.int16), d, inner_product)
     if rotation is None:
         return unrotated
     # Outliers are pulled in, so that the axes suit the many.
@@ -71,8 +73,8 @@ def fit_basis(sample: np.ndarray, row_count: int, rotation: str | None, inner_pr
         return unrotated
     axes = _principal_axes(shaped)
     width = _useful_width(shaped, axes)
-    matrix = np.zeros((d, padded(width)), np.float32)
-    matrix[:, :width] = axes[:, :width]
+    matrix = np.zeros((d, padded(width)), np.int16)
+    matrix[:, :width] = _stored_axes(axes[:, :width])
     return unrotated._replace(strips=matrix.reshape(d, -1, LANES).transpose(1, 0, 2).copy(), width=width)
 
 
@@ -107,6 +109,18 @@ def _principal_axes(centred: np.ndarray) -> np.ndarray:
     if len(centred) < centred.shape[1]:
         return np.linalg.svd(centred.astype(np.float64), full_matrices=False)[2].T
     return np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, ::-1]
+
+
+def _stored_axes(axes: np.ndarray) -> np.ndarray:
+    """Round orthonormal axes to 16 bits, shrunk so that they stretch no vector."""
+    shrink = 1 - _AXIS_UNIT
+    while True:
+        stored = np.rint(axes * (shrink / _AXIS_UNIT))
+        errors = stored * _AXIS_UNIT - axes * shrink
+        stretch = np.sqrt(np.linalg.norm(errors.T @ errors))  # at least the errors' spectral norm
+        if shrink + stretch <= 1:
+            return stored
+        shrink = 1 - 1.2 * stretch
 
 
 def _useful_width(centred: np.ndarray, axes: np.ndarray) -> int:
@@ -150,16 +164,33 @@ def _project(basis: Basis, queries: np.ndarray, moved: np.ndarray, probes: np.nd
         if len(basis.strips) == 0:
             for j in range(d):
                 probes[query, j] = moved[query, j]
-    last = len(queries) - 1
     for strip in range(len(basis.strips)):
-        # Three queries at a time share each load. At the end the last one stands in for any that are missing.
-        for first in range(0, len(queries), 3):
-            second, third = min(first + 1, last), min(first + 2, last)
-            a = b = c = simd.repeat(0.0)
-            for j in range(d):
-                axes = simd.convert(simd.load(basis.strips[strip], j * LANES), np.float64)
-                a = simd.multiply_add(axes, moved[first, j], a)
-                b = simd.multiply_add(axes, moved[second, j], b)
-                c = simd.multiply_add(axes, moved[third, j], c)
-            for query, sums in ((first, a), (second, b), (third, c)):
-                simd.store(probes[query], strip * LANES, simd.convert(sums, np.float32))
+        for first in range(0, len(queries) - 2, 3):
+            _rotate_three(basis.strips[strip], moved[first:], probes[first:], strip * LANES)
+        for query in range(len(queries) // 3 * 3, len(queries)):
+            _rotate_one(basis.strips[strip], moved[query], probes[query], strip * LANES)
+
+
+@step
+def _axes(strip: np.ndarray, j: int) -> Lanes:
+    return simd.convert(simd.load(strip, j * LANES), np.float64)
+
+
+@step
+def _rotate_three(strip: np.ndarray, moved: np.ndarray, probes: np.ndarray, column: int) -> None:
+    a = b = c = simd.repeat(0.0)
+    for j in range(len(strip)):
+        axes = _axes(strip, j)
+        a = simd.multiply_add(axes, moved[0, j], a)
+        b = simd.multiply_add(axes, moved[1, j], b)
+        c = simd.multiply_add(axes, moved[2, j], c)
+    for query, sums in enumerate((a, b, c)):
+        simd.store(probes[query], column, simd.convert(sums * _AXIS_UNIT, np.float32))
+
+
+@step
+def _rotate_one(strip: np.ndarray, moved: np.ndarray, probe: np.ndarray, column: int) -> None:
+    sums = other_sums = simd.repeat(0.0)
+    for j in range(len(strip)):  # two sums take turns, so that neither waits for its last addition
+        sums, other_sums = other_sums, simd.multiply_add(_axes(strip, j), moved[j], sums)
+    simd.store(probe, column, simd.convert((sums + other_sums) * _AXIS_UNIT, np.float32))

@@ -37,7 +37,8 @@ class Coder:
         self._turn, self._turn_exactly = basis.turn(columns), basis.turn(columns, np.float64)
         self._bands = padded(basis.width) // LANES
         blocks = np.zeros(len(members), BLOCK)
-        blocks["tiles"] = [padded(len(ids)) // LANES for ids in members]
+        blocks["rows"] = [len(ids) for ids in members]
+        blocks["tiles"] = -(-blocks["rows"] // LANES)
         blocks["first_tile"] = np.cumsum(blocks["tiles"]) - blocks["tiles"]
         blocks["first_lift"] = blocks["first_tile"] * LANES * basis.unit_queries
         blocks["gain"] = 1

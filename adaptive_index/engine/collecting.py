@@ -6,8 +6,9 @@ import numpy as np
 
 from .compiling import kernel, step
 
-EMPTY = np.iinfo(np.int64).max  # the id of an unfilled place: it loses every tie, even at an infinite score
 HITS, READ, VERIFIED = range(3)  # the counters
+NO_HITS = np.empty((0, 3))
+_NO_ROW = np.iinfo(np.int64).max  # loses every tie, even at an infinite score
 
 
 class Collector(NamedTuple):
@@ -15,57 +16,64 @@ class Collector(NamedTuple):
 
     scores: np.ndarray  # (queries, k): per query a heap, with the worst (score, id) first
     ids: np.ndarray
+    unfilled: np.ndarray  # per query: how many places at the front hold nothing. Setting it to k empties the heap
     worst: np.ndarray  # per query: no row with a higher score can be in the answer
-    hits: np.ndarray  # (capacity, 3) float64: query, id, score; counted on past the capacity
     counters: np.ndarray
+    hits: np.ndarray  # (capacity, 3) float64: query, id, score; counted on past the capacity
     stop: np.ndarray  # one flag, raised from another thread to end the scan early
 
     def sibling(self) -> "Collector":
         """Return a collector for other rows. It shares `worst`, where any write that wins a race is still a bound."""
-        scores, ids, _, counters = empty_heaps(*self.scores.shape)
-        return Collector(scores, ids, self.worst, np.empty_like(self.hits), counters, self.stop)
+        scores, ids, unfilled, _, counters = _empty_heaps(*self.scores.shape)
+        return Collector(scores, ids, unfilled, self.worst, counters, np.empty_like(self.hits), self.stop)
+
+
+def new_collector(queries: int, k: int, stop: np.ndarray, hits: np.ndarray = NO_HITS) -> Collector:
+    return Collector._make((*_empty_heaps(queries, k), hits, stop))
 
 
 @kernel
-def empty_heaps(queries: int, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return fresh scores, ids, worst and counters. One compiled call costs less than four to numpy."""
-    scores, ids = np.empty((queries, k)), np.empty((queries, k), np.int64)
-    worst, counters = np.empty(queries), np.empty(3, np.int64)
+def _empty_heaps(queries: int, k: int) -> tuple[np.ndarray, ...]:
+    """One compiled call costs a small search less than five to numpy."""
+    unfilled, worst, counters = np.empty(queries, np.int64), np.empty(queries), np.empty(3, np.int64)
     for query in range(queries):
-        worst[query] = np.inf
-        for place in range(k):
-            scores[query, place], ids[query, place] = np.inf, EMPTY
+        unfilled[query], worst[query] = k, np.inf
     counters[HITS] = counters[READ] = counters[VERIFIED] = 0
-    return scores, ids, worst, counters
+    return np.empty((queries, k)), np.empty((queries, k), np.int64), unfilled, worst, counters
 
 
 @step
 def offer(collector: Collector, query: int, score: float, row: int) -> None:
     if not score <= collector.worst[query]:  # NaN leaves here too
         return
-    scores, ids = collector.scores[query], collector.ids[query]
+    scores, ids, unfilled = collector.scores[query], collector.ids[query], collector.unfilled[query]
     if len(scores) == 0:
         place = collector.counters[HITS]
         collector.counters[HITS] = place + 1
         if place < len(collector.hits):
             collector.hits[place, 0], collector.hits[place, 1], collector.hits[place, 2] = query, row, score
-    elif _beats(score, row, scores[0], ids[0]):
-        _replace_worst(scores, ids, len(scores), score, row)
-        collector.worst[query] = min(collector.worst[query], scores[0])
+    elif unfilled or _beats(score, row, scores[0], ids[0]):
+        # A heap fills from the back, where a row sinks one level on average.
+        place = collector.unfilled[query] = max(unfilled - 1, 0)
+        _sink(scores, ids, len(scores), place, score, row)
+        if place == 0:
+            collector.worst[query] = min(collector.worst[query], scores[0])
 
 
 @step
 def _beats(score: float, row: int, other_score: float, other_row: int) -> bool:
-    return (score < other_score) | ((score == other_score) & (row < other_row))
+    return score < other_score if score != other_score else row < other_row
 
 
 @step
-def _replace_worst(scores: np.ndarray, ids: np.ndarray, size: int, score: float, row: int) -> None:
-    place = 0
+def _sink(scores: np.ndarray, ids: np.ndarray, size: int, start: int, score: float, row: int) -> None:
+    """Put a row at `start`, or below it as far as it beats what is there."""
+    place = start
     while 2 * place + 1 < size:
-        child = 2 * place + 1
-        right = min(child + 1, size - 1)
-        child += _beats(scores[child], ids[child], scores[right], ids[right])
+        left, right = 2 * place + 1, min(2 * place + 2, size - 1)
+        child = left + (scores[left] < scores[right])  # no branch to mispredict, but for the rare tie
+        if scores[left] == scores[right]:
+            child = right if ids[left] < ids[right] else left
         if not _beats(score, row, scores[child], ids[child]):
             break
         scores[place], ids[place] = scores[child], ids[child]
@@ -77,7 +85,7 @@ def _replace_worst(scores: np.ndarray, ids: np.ndarray, size: int, score: float,
 def absorb(collector: Collector, sibling: Collector) -> None:
     """Take over what a sibling found."""
     for query in range(len(sibling.scores)):
-        for place in range(sibling.scores.shape[1]):
+        for place in range(sibling.unfilled[query], sibling.scores.shape[1]):
             offer(collector, query, sibling.scores[query, place], sibling.ids[query, place])
     stored = min(sibling.counters[HITS], len(sibling.hits))
     for hit in sibling.hits[:stored]:
@@ -88,11 +96,13 @@ def absorb(collector: Collector, sibling: Collector) -> None:
 
 
 @kernel
-def sort_heaps(all_scores: np.ndarray, all_ids: np.ndarray, sign: float) -> None:
+def sort_heaps(all_scores: np.ndarray, all_ids: np.ndarray, unfilled: np.ndarray, sign: float) -> None:
     """Turn each heap into an answer: best first, scores times `sign`, and -1 in unfilled places."""
     for query in range(len(all_scores)):
         scores, ids = all_scores[query], all_ids[query]
+        for place in range(unfilled[query]):
+            scores[place], ids[place] = np.inf, _NO_ROW
         for last in range(len(scores) - 1, -1, -1):
             score, row = scores[0], ids[0]
-            _replace_worst(scores, ids, last, scores[last], ids[last])
-            scores[last], ids[last] = sign * score, -1 if row == EMPTY else row
+            _sink(scores, ids, last, 0, scores[last], ids[last])
+            scores[last], ids[last] = sign * score, -1 if row == _NO_ROW else row

@@ -73,7 +73,7 @@ class Engine:
         found = min(k, len(rows))
         chunks = self._run(rows, queries, found, np.inf, threads, allowed)[1] if found else []
         for chunk in chunks:
-            sort_heaps(chunk.scores, chunk.ids, self._sign)
+            sort_heaps(chunk.scores, chunk.ids, chunk.unfilled, self._sign)
         if len(chunks) == 1 and found == k:
             return chunks[0].scores, chunks[0].ids
         scores, ids = np.full((len(queries), k), self._sign * np.inf), np.full((len(queries), k), -1)
@@ -92,8 +92,10 @@ class Engine:
         keys, scores, first = [np.empty(0, np.int64)], [np.empty(0)], 0
         for chunk in chunks:
             query, row, score = chunk.hits[: chunk.counters[HITS]].T
-            unique, places = np.unique((first + query.astype(np.int64)) * len(rows) + row.astype(np.int64), True)
-            keys.append(unique)
+            pairs = (first + query.astype(np.int64)) * len(rows) + row.astype(np.int64)
+            places = np.argsort(pairs)
+            places = places[np.diff(pairs[places], prepend=-1) > 0]  # a query that was given up repeats hits
+            keys.append(pairs[places])
             scores.append(self._sign * score[places])
             first += len(chunk.worst)
         owners, ids = np.divmod(np.concatenate(keys), max(len(rows), 1))
@@ -146,11 +148,11 @@ class Engine:
         return len(rows) if prepared is None else len(rows) - prepared.covered + prepared.removed
 
     def _prepare_if_it_pays(self, rows: np.ndarray, queries: int, selected: int, threads: int) -> None:
-        """Prepare once the work so far, with the call in hand, has cost as much as preparing would."""
+        """Prepare once the work so far, with the call in hand, would have repaid it."""
         waiting = self._rows_to_gain(rows)
         if waiting == 0 or len(rows) < _FEWEST_ROWS or self._failure:
             return
-        self._unprepared_work += costs.plain_scan(self._kind, queries, waiting * selected // len(rows), self._d)
+        self._unprepared_work += costs.saved_by_preparing(self._kind, queries, waiting * selected // len(rows), self._d)
         if self._unprepared_work >= costs.preparing(len(rows), self._d, self._rotation):
             lock = self._preparing_lock()
             if lock.acquire(blocking=False):  # other searches go on with the state that there is

@@ -18,11 +18,20 @@ def plain_scan(kind: int, queries: int, rows: int, d: int) -> float:
     streaming = 2 + 0.1 * d
     if queries < FEWEST_FOR_PRODUCT:
         return rows * (streaming + queries * (2 + 0.03 * d))
-    return rows * (streaming + max(queries, 32) * (0.1 + 0.009 * d))
+    return rows * (streaming + max(queries, 32) * (0.1 + 0.011 * d))
+
+
+def saved_by_preparing(kind: int, queries: int, rows: int, d: int) -> float:
+    return 0.7 * plain_scan(kind, queries, rows, d)
 
 
 def verifying(rows: float, d: int) -> float:
     return rows * (20 + 0.15 * d)
+
+
+def rows_worth_verifying(kind: int, queries: int, rows: int, d: int) -> float:
+    """Return the rows per query at which a pruned scan, with a race that drops little, is no sooner than the plain."""
+    return 0.6 * plain_scan(kind, queries, rows, d) / verifying(queries, d)
 
 
 def pruned_scan(queries: int, coordinates: float, verified: float, d: int) -> float:
@@ -30,7 +39,7 @@ def pruned_scan(queries: int, coordinates: float, verified: float, d: int) -> fl
 
 
 def preparing(rows: int, d: int, rotation: str | None) -> float:
-    cost = 3e6 + rows * (400 + 3 * d)
+    cost = 3e6 + rows * (700 + 4.5 * d)
     if rotation == "pca" or (rotation == "auto" and can_repay_rotation(rows, d)):
         cost += 0.25 * d**3 + 0.008 * rows * d * d
     return cost

@@ -28,6 +28,7 @@ BLOCK = np.dtype(
     [
         ("first_tile", np.int64),
         ("first_lift", np.int64),
+        ("rows", np.int64),
         ("tiles", np.int64),
         ("unit", np.float64),
         ("coding_error", np.float64),  # the furthest that a row, clipped to the codes' range, lies from its codes

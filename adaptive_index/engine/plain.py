@@ -80,7 +80,7 @@ def _score_span(problem: Problem, members: np.ndarray, span: Span, collector: Co
             return
         for query in members:
             for position in range(start, min(start + stage, span.stop)):
-                if query == members[0]:
+                if len(span.ids) and query == members[0]:  # the processor foresees consecutive rows by itself
                     _prefetch_ahead(problem, span, position)
                 row = _row_at(span, position)
                 offer(collector, query, score(problem, query, row), row)

@@ -11,11 +11,11 @@ import numpy as np
 from . import simd
 from .compiling import step
 from .layout import TILE_WORDS, Layout
+from .probing import PLACE_STRIDE, Probes
 from .selecting import HIGHEST_KEY
 from .simd import LANES, Lanes
 
 PARTY = 4  # queries that share each load while most tiles are still live
-PLACE_STRIDE = 2**12  # above PARTY times the most bands; see `Probes.places`
 
 VISITOR = np.dtype(
     [
@@ -26,16 +26,6 @@ VISITOR = np.dtype(
         ("error", np.float64),  # how far coding can have moved row and query apart
     ]
 )
-
-
-class Probes(NamedTuple):
-    """A chunk of queries as the pruned scan takes them."""
-
-    points: np.ndarray  # in the basis, their columns in the order of the bands
-    lengths: np.ndarray  # see `project`
-    orders: np.ndarray  # (queries, bands): the order of reading
-    places: np.ndarray  # per band: its place in that order * PLACE_STRIDE + the band. Added up, they order a party
-    allowed: np.ndarray  # a flag per row, or empty if all are allowed
 
 
 class Scratch(NamedTuple):
@@ -104,10 +94,10 @@ def _add_band(
 
 
 @step
-def race_together(layout: Layout, number: int, probes: Probes, depth: int, scratch: Scratch) -> tuple[int, int, int]:
+def race_together(layout: Layout, number: int, probes: Probes, scratch: Scratch) -> tuple[int, int]:
     """Add bands to every tile for a full party, in the order that suits it best, while many tiles stay live.
 
-    Return the vote of the last band read, how many bands were, and how many columns.
+    Return the vote of the last band read, and how many coordinates each member has read.
     """
     tiles, visitors, votes = layout.blocks[number].tiles, scratch.visitors, scratch.votes
     for band in range(layout.bands.shape[1]):
@@ -117,8 +107,8 @@ def race_together(layout: Layout, number: int, probes: Probes, depth: int, scrat
         for band in range(len(places)):
             votes[band] += places[band]
     sums, lifts = scratch.sums, layout.lifts[layout.blocks[number].first_lift :]
-    vote, taken, columns = -1, 0, 0
-    while taken < depth:
+    vote, read = -1, 0
+    for taken in range(layout.bands.shape[1]):
         lowest = HIGHEST_KEY
         for band in range(layout.bands.shape[1]):
             lowest = min(lowest, votes[band] if votes[band] > vote else HIGHEST_KEY)
@@ -132,7 +122,7 @@ def race_together(layout: Layout, number: int, probes: Probes, depth: int, scrat
             _add_band(sums[1] if taken else lifts, sums[1], tile, lines, b, weight)
             _add_band(sums[2] if taken else lifts, sums[2], tile, lines, c, weight)
             _add_band(sums[3] if taken else lifts, sums[3], tile, lines, d, weight)
-        taken, columns, live = taken + 1, columns + width, 0
+        read, live = read + layout.blocks[number].rows * width, 0
         for member in range(PARTY):
             visitor = visitors[member]
             visitor.constant += _constant(scratch, member, band, weight)
@@ -141,14 +131,14 @@ def race_together(layout: Layout, number: int, probes: Probes, depth: int, scrat
                 live += simd.not_above(tile_sums, visitor.limit - visitor.constant) != 0
         if 3 * live < 8 * PARTY:
             break
-    return vote, taken, columns
+    return vote, read
 
 
 @step
 def race_alone(
-    layout: Layout, number: int, order: np.ndarray, member: int, last_vote: int, depth: int, scratch: Scratch
+    layout: Layout, number: int, order: np.ndarray, member: int, last_vote: int, scratch: Scratch
 ) -> tuple[int, int]:
-    """Add up to `depth` more bands for one member, in its own order and to live tiles only.
+    """Add the remaining bands for one member, in its own order and to live tiles only.
 
     Return how many tiles last to the end, which `scratch.masks` marks, and how many coordinates were read.
     """
@@ -158,7 +148,7 @@ def race_alone(
     live, read = _mark_live(before, tiles, limit, masks, scratch.lanes), 0
     for place in range(len(order)):
         band = order[place]
-        if live == 0 or depth == 0:
+        if live == 0:
             break
         if last_vote >= 0 and scratch.votes[band] <= last_vote:
             continue  # the party has read it
@@ -166,7 +156,7 @@ def race_alone(
         next_codes, next_squares, _, _ = _band_of(layout, number, order[min(place + 1, len(order) - 1)])
         words = _query_words(scratch, member, band)
         limit -= _constant(scratch, member, band, weight)
-        read, live, depth = read + live * LANES * width, 0, depth - 1
+        read, live = read + min(live * LANES, layout.blocks[number].rows) * width, 0
         # The live tiles are bits in a register: a list would make each load wait for the stores before it.
         for i in range(len(masks)):
             waiting, kept = masks[i], 0

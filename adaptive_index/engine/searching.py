@@ -6,11 +6,11 @@ from contextlib import nullcontext
 import numpy as np
 
 from . import costs, plain, pruned
-from .basis import project
-from .collecting import EMPTY, HITS, Collector, absorb, empty_heaps
+from .collecting import HITS, Collector, absorb, new_collector
 from .plain import Span
 from .preparing import Prepared
-from .racing import Probes
+from .probing import probes_for
+from .routing import Share
 from .scoring import Problem
 from .threads import blas_threads, new_stop_flag, run
 
@@ -18,8 +18,8 @@ _CHUNK_QUERIES = 1024
 _CHUNK_RESULTS = 2**20  # heaps beyond this would fall out of cache
 _FIRST_HITS = 2**20  # room for the hits of a chunk; if there are more, it is searched again
 _LEAST_BUDGET = 1536.0  # on a small index, so few rows are verified sooner than a second scan starts
-_NO_HITS = np.empty((0, 3))
-_ALL_ALLOWED = np.empty(0, np.bool_)
+_LEAST_K_TO_GUESS = 128
+_GUESS_MARGIN = 2.5  # standard deviations of the rank in the sample
 
 
 class Search:
@@ -57,18 +57,43 @@ class Search:
         padded = np.zeros((len(queries), len(parameters)))
         padded[:, : queries.shape[1]] = queries
         problem = Problem(rows, padded, kind, parameters)
-        capacity = 0 if self.k else min(len(queries) * len(rows), _FIRST_HITS)
+        return self._find_best(problem, parts) if self.k else self._find_within(problem, parts)
+
+    def _find_within(self, problem: Problem, parts: int) -> Collector:
+        capacity = min(len(problem.queries) * len(problem.rows), _FIRST_HITS)
         while True:
-            scores, ids, worst, counters = empty_heaps(len(queries), self.k)
-            if self.k == 0:
-                worst[:] = self.worst
-            collector = Collector(
-                scores, ids, worst, np.empty((capacity, 3)) if capacity else _NO_HITS, counters, self.stop
-            )
+            collector = new_collector(len(problem.queries), 0, self.stop, np.empty((capacity, 3)))
+            collector.worst[:] = self.worst
             self._scan(problem, collector, parts)
-            if self.k or counters[HITS] <= capacity:
+            if collector.counters[HITS] <= capacity:
                 return collector
-            capacity = 2 * counters[HITS]  # a query that is given up may report a hit twice
+            capacity = 2 * collector.counters[HITS]  # a query that is given up may report a hit twice
+
+    def _find_best(self, problem: Problem, parts: int) -> Collector:
+        collector = new_collector(len(problem.queries), self.k, self.stop)
+        guessing = self.k >= _LEAST_K_TO_GUESS and len(problem.queries) >= 16 and len(problem.rows) >= 16 * self.k
+        if guessing:
+            self._guess_thresholds(problem, collector, parts)
+        self._scan(problem, collector, parts)
+        if guessing and (short := collector.unfilled > 0).any():
+            # A full heap proves its guess high enough. The other queries are searched again without one.
+            rest = problem._replace(queries=problem.queries[short])
+            again = new_collector(len(rest.queries), self.k, self.stop)._replace(counters=collector.counters)
+            self._scan(rest, again, parts)
+            collector.scores[short], collector.ids[short] = again.scores, again.ids
+            collector.unfilled[short] = again.unfilled
+        return collector
+
+    def _guess_thresholds(self, problem: Problem, collector: Collector, parts: int) -> None:
+        """Start each query just above its likely k-th score in a sample, which spares most of a large heap's churn."""
+        stride = max(32, self.k // 32)
+        expected = self.k / stride
+        starts = np.arange(0, len(problem.rows) - stride, stride)
+        sample = starts + np.random.default_rng(0).integers(stride, size=len(starts))
+        rank = int(expected + _GUESS_MARGIN * expected**0.5 + 2)
+        guesses = new_collector(len(problem.queries), rank, self.stop)._replace(counters=collector.counters)
+        self._scan_plainly(problem, np.arange(len(problem.queries)), Span(0, len(sample), sample), guesses, parts)
+        collector.worst[:] = guesses.worst
 
     def _scan(self, problem: Problem, collector: Collector, parts: int) -> None:
         prepared, total = self.prepared, len(problem.rows)
@@ -79,7 +104,7 @@ class Search:
         if count := np.count_nonzero(given_up):
             self.given_up.append(int(count))
             # Their heaps start again, so that no row enters twice. Their thresholds still hold.
-            collector.scores[given_up], collector.ids[given_up] = np.inf, EMPTY
+            collector.unfilled[given_up] = collector.scores.shape[1]
             self._scan_plainly(problem, np.flatnonzero(given_up), Span(0, total), collector, parts)
         if len(prepared.strays):
             strays = Span(0, len(prepared.strays), prepared.strays)
@@ -88,19 +113,12 @@ class Search:
             self._scan_plainly(problem, np.flatnonzero(~given_up), Span(prepared.covered, total), collector, parts)
 
     def _scan_pruned(self, problem: Problem, prepared: Prepared, collector: Collector, parts: int) -> np.ndarray:
-        queries, d = len(problem.queries), problem.rows.shape[1]
-        points, lengths = project(prepared.basis, problem.queries)
-        scores = prepared.ordering.scores(points[:, : prepared.basis.width])
-        points, orders, places = pruned.arrange(prepared.layout.columns, points, scores)
-        probes = Probes(points, lengths, orders, places, _ALL_ALLOWED if self.allowed is None else self.allowed)
-        given_up = np.zeros(queries, np.bool_)
-        budget = (
-            0.6 * costs.plain_scan(problem.kind, queries, prepared.covered, d) / costs.verifying(queries * parts, d)
-        )
-        budget = max(budget, _LEAST_BUDGET)
+        probes, given_up = probes_for(prepared, problem.queries, self.allowed), np.zeros(len(problem.queries), np.bool_)
+        budget = costs.rows_worth_verifying(problem.kind, len(given_up), prepared.covered, problem.rows.shape[1])
+        budget = max(budget / parts, _LEAST_BUDGET)
 
         def scan_part(part: int, findings: Collector) -> None:
-            pruned.scan(problem, prepared.layout, probes, pruned.Share(part, parts, budget), findings, given_up)
+            pruned.scan(problem, prepared.layout, probes, Share(part, parts, budget, given_up), findings)
 
         self._in_parts(scan_part, collector, parts)
         return given_up

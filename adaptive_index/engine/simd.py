@@ -147,7 +147,7 @@ repeat_panel = _repeater(PANEL_LANES)
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
-    """Convert floats to other floats, whole floats to integers that hold them, or unsigned integers to wider ones."""
+    """Convert to floats; or to integers, from whole floats that fit or from narrower unsigned integers."""
     source, target = vector.dtype, dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -155,7 +155,8 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
             return values[0]
         resize = builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc
         to_integer = builder.zext if isinstance(source, types.Integer) else builder.fptosi
-        instruction = to_integer if isinstance(target, types.Integer) else resize
+        to_float = builder.sitofp if isinstance(source, types.Integer) else resize
+        instruction = to_integer if isinstance(target, types.Integer) else to_float
         return instruction(values[0], context.get_value_type(signature.return_type))
 
     return Vector(target, vector.lanes)(vector, dtype), generate

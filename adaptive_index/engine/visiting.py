@@ -10,7 +10,8 @@ from .collecting import VERIFIED, Collector, offer
 from .compiling import step
 from .layout import CENTRE, HIGH, LARGEST_SUM, LOW, QUERY_CODES, ROW_BIAS, ROW_CODES, Layout
 from .metric import Kind
-from .racing import Probes, Scratch
+from .probing import Probes
+from .racing import Scratch
 from .scoring import Problem, prefetch_row, score
 from .selecting import count_up_to, cutoff
 from .simd import ALL_LANES, LANES
@@ -46,15 +47,16 @@ def verify_finishers(
 ) -> bool:
     """Score the rows that are within the limit. The most promising go first, since each can tighten it.
 
-    Return False, with the work unfinished, if after those more than `most` are left.
+    Return False, with the work unfinished, if after the first k more than `most` are left.
     """
     block, visitor, sums = layout.blocks[number], scratch.visitors[member], scratch.sums[member]
     query, constant, k = visitor.query, visitor.constant, collector.scores.shape[1]
     size = _gather_live(block.tiles, sums, scratch) * LANES
     batch, done, limit = k if k else size, -LARGEST_SUM - constant, visitor.limit - constant
+    scored = 0
     while done < limit:
         reach, within = limit, count_up_to(sums, size, limit)
-        if batch > k > 0 and within > most and not block.identical:
+        if scored >= k > 0 and within - scored > most and not block.identical:
             return False
         if within > 2 * batch:
             reach = cutoff(sums, size, max(done + 1, -constant), limit, batch, batch + batch // 2)
@@ -62,8 +64,7 @@ def verify_finishers(
             layout.ids[block.first_tile * LANES :], probes.allowed, sums[:size], done, reach, scratch
         )
         _verify(problem, query, scratch.finalists[:count], block.identical, collector)
-        if most < 0:
-            return False
+        scored += count
         radius = _radius(problem, layout, block, probes.lengths[query], collector.worst[query])
         batch, done, limit = 2 * batch, reach, _sum_limit(layout, block, radius, visitor) - constant
     return True

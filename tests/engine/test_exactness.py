@@ -195,3 +195,19 @@ def test_unaligned_read_only_rows():
     unaligned = np.frombuffer(b"x" + rows.tobytes(), np.float32, offset=1).reshape(rows.shape)
     assert_exact(engine_for(rows), unaligned, queries, 4)
     assert_exact(prepared_for(unaligned), unaligned, queries, 4)
+
+
+@both_metrics
+@pytest.mark.parametrize("shape", ["plain", "duplicates", "not finite"])
+@pytest.mark.parametrize("threads", [1, 30])
+@pytest.mark.usefixtures("small_blocks")
+def test_a_large_k_is_exact_whether_its_guessed_threshold_holds_or_not(monkeypatch, shape, metric, threads):
+    rows, queries = draw(10, 2500, 12, shape)
+    allowed = np.arange(2500) % 3 > 0
+    engine = engine_for(rows, metric)
+    for _ in ("plain", "pruned"):
+        for margin in (3, -1):  # the second makes most guesses too low
+            monkeypatch.setattr(searching, "_GUESS_MARGIN", margin)
+            assert_exact(engine, rows, queries, 150, metric, threads)
+            assert_exact(engine, rows, queries, 150, metric, threads, allowed)
+        engine.prepare(rows, 1)
