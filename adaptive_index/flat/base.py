@@ -20,6 +20,11 @@ from adaptive_index.flat.store import Store
 FLOAT32, FLOAT16 = faiss.Float32, faiss.Float16
 
 
+def _plain(value: Any) -> Any:
+    """SWIG refuses numpy's scalars."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def plain_field(name: str) -> Any:
     """Forward a field that has no bearing on answers."""
     return property(lambda self: getattr(self._native, name), lambda self, value: setattr(self._native, name, value))
@@ -28,7 +33,7 @@ def plain_field(name: str) -> Any:
 def metric_field(name: str) -> Any:
     def assign(self: "IndexBase", value: Any) -> None:
         self._store.forget_layout()
-        setattr(self._native, name, value.item() if isinstance(value, np.generic) else value)
+        setattr(self._native, name, _plain(value))
 
     return plain_field(name).setter(lambda self, value: self._store.lock.write(assign, self, value))
 
@@ -47,8 +52,8 @@ def reading_method(name: str) -> Any:
     """Forward a method that changes no row and keeps no pointer."""
 
     def method(self: "IndexBase", *arguments: Any, **options: Any) -> Any:
-        plain = [int(argument) if isinstance(argument, np.integer) else argument for argument in arguments]
-        return self._store.lock.read(lambda: getattr(self._native, name)(*plain, **options))
+        plain_options = {key: _plain(value) for key, value in options.items()}
+        return self._store.lock.read(lambda: getattr(self._native, name)(*map(_plain, arguments), **plain_options))
 
     method.__name__ = name
     method.__doc__ = f"faiss's own `{name}`."
@@ -61,7 +66,10 @@ def require_float32(numeric_type: int) -> None:
 
 
 class IndexBase:
-    """Mixed in ahead of a faiss class. Whatever it does not override reads `this`, which is safe but ends pruning."""
+    """Mixed in ahead of a faiss class. Whatever it does not override reads `this`, which is safe but ends pruning.
+
+    Public methods never call each other through `self`: faiss's run in C++, where a user's override has no effect.
+    """
 
     # faiss refuses to set an attribute that the class does not declare.
     _native: swig.Native = None
@@ -189,7 +197,7 @@ class IndexBase:
 
     def assign(self, x: ArrayLike, k: int = 1, labels: np.ndarray | None = None) -> Any:
         """Return `search`'s I."""
-        return _filled(self.search(x, k)[1:], labels=labels)[0]
+        return _filled(IndexBase.search(self, x, k)[1:], labels=labels)[0]
 
     def range_search(
         self, x: ArrayLike, thresh: float, *, params: faiss.SearchParameters | None = None
@@ -270,12 +278,16 @@ class IndexBase:
 
     def merge_from(self, otherIndex: Any, add_id: int = 0) -> None:
         """Move the rows of another index, ours or faiss's, to the end of this one."""
-        self.check_compatible_for_merge(otherIndex)
+        IndexBase.check_compatible_for_merge(self, otherIndex)
         add_id = as_integer(add_id, "add_id", -(2**63))
 
         def move() -> None:
-            self._append_from(native_of(otherIndex), add_id)
-            otherIndex.reset()
+            other = native_of(otherIndex)
+            self._append_from(other, add_id)
+            if isinstance(otherIndex, IndexBase):
+                IndexBase.reset(otherIndex)
+            else:
+                other.reset()
 
         if isinstance(otherIndex, IndexBase):
             # Always the same order, or merges in opposite directions would wait for each other.

@@ -65,7 +65,7 @@ def read_index(path: FileName | faiss.IOReader, flags: int = 0, prepare: bool = 
 
 def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     """Load an index from the bytes of a file, or from what `faiss.serialize_index` returned."""
-    stream = io.BytesIO(data if isinstance(data, bytes) else data.tobytes())
+    stream = io.BytesIO(data if isinstance(data, bytes) else np.asarray(data).tobytes())
     name = "the serialized index"
     with _naming(f"cannot read {name}"):
         native, stored = _read_stream(stream, name, io_flags)
@@ -107,12 +107,11 @@ def _naming(action: str) -> Iterator[None]:
 @contextmanager
 def _replacing(name: str) -> Iterator[io.BufferedWriter]:
     """Open a new file beside `name`, and move it there once it is whole and on disk."""
-    if os.path.exists(name) and not os.path.isfile(name):  # a pipe or a device must stay what it is
+    target, replaces = Path(os.path.realpath(name)), os.path.exists(name)
+    if replaces and not target.is_file():  # a pipe, a device, or the descriptor of a file that has no name
         with open(name, "wb") as stream:
             yield stream
         return
-    target = Path(os.path.realpath(name))
-    replaces = target.exists()
     if replaces:
         os.close(os.open(target, os.O_WRONLY))  # a rename would override write protection
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")

@@ -105,13 +105,13 @@ class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
         """Append rows given as their float32 bytes, with one id each."""
         if ids is None:
             raise InputError("an id map needs ids")
-        self.add_with_ids(self._inner.sa_decode(codes), ids)
+        IndexIDMap.add_with_ids(self, self._store.flat.sa_decode(codes), ids)
 
     def _remove_natively(self, removed: np.ndarray) -> None:
         self._native.remove_ids_c(faiss.IDSelectorBatch(swig.ids_view(self._native)[removed]))
 
     def _append_from(self, other: swig.Native, add_id: int) -> None:
-        self.add_with_ids(swig.rows_view(swig.flat_part(other)), swig.ids_view(other) + add_id)
+        IndexIDMap.add_with_ids(self, swig.rows_view(swig.flat_part(other)), swig.ids_view(other) + add_id)
 
     def _write(self, stream: Any) -> None:
         self._store.lock.read(self._checked_ids)

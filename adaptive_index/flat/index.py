@@ -1,5 +1,6 @@
 """The flat index."""
 
+from abc import ABCMeta
 from typing import Any
 
 import faiss
@@ -93,11 +94,14 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
     def _append_from(self, other: swig.Native, add_id: int) -> None:
         if add_id:
             raise RuntimeError(f"a flat index numbers its own rows, so add_id must be 0, not {add_id}")
-        self.add(swig.rows_view(other))
+        AdaptiveFlatIndex.add(self, swig.rows_view(other))
 
 
-class StandIn(type):
-    """Makes a class that replaces one of faiss's count faiss's own instances as its own."""
+class StandIn(ABCMeta):
+    """Makes a class that replaces one of faiss's count faiss's own instances as its own.
+
+    It derives from ABCMeta only so that a user's subclass can have an abstract base too, as one of faiss's can.
+    """
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return cls.__subclasscheck__(type(instance))

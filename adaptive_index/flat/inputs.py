@@ -40,7 +40,9 @@ def as_vectors(x: Any, d: int | None, name: str = "x") -> np.ndarray:
 
 def as_ids(ids: ArrayLike | set[int], name: str, count: int | None = None) -> np.ndarray:
     """Return `ids` as a C-contiguous int64 vector. Floats and bools are cast, as faiss casts them."""
-    vector = _converted(list(ids) if isinstance(ids, set | frozenset) else ids, np.int64, name)
+    if isinstance(ids, list | tuple | set | frozenset):
+        ids = np.array(list(ids), object)  # numpy would take a mix of signed and unsigned ids through float64
+    vector = _converted(ids, np.int64, name)
     if vector.ndim != 1 or count not in (None, len(vector)):
         wanted = "a flat sequence of ids" if count is None else f"{count} ids, one per vector"
         raise InputError(f"{name} must be {wanted}, but its shape is {vector.shape}")

@@ -17,9 +17,20 @@ untyped: Any = faiss
 NATIVE_FLAT = (faiss.IndexFlat, faiss.IndexFlatL2, faiss.IndexFlatIP)
 NATIVE_ID_MAP = (faiss.IndexIDMap, faiss.IndexIDMap2)
 
-# These read an index and let go of it. Should a faiss release reach `this` some other way, speed is all that is lost.
+# These change no row and keep no pointer. Should a faiss release reach `this` some other way, only speed is lost.
 _GENERATED = sys.modules[faiss.Index.__module__]
-_BORROWERS = (_GENERATED.write_index.__code__, _GENERATED.clone_index.__code__)
+_BORROWERS = tuple(
+    function.__code__
+    for function in (
+        _GENERATED.write_index,
+        _GENERATED.clone_index,
+        # Code that serves several types of index tries these on each. They find nothing to keep or tune in a flat one.
+        _GENERATED.extract_index_ivf,
+        _GENERATED.try_extract_index_ivf,
+        _GENERATED.ParameterSpace.set_index_parameter,
+        _GENERATED.ParameterSpace.set_index_parameters,
+    )
+)
 
 
 def taker_of_this() -> str | None:

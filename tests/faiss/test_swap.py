@@ -1,3 +1,4 @@
+import abc
 import pickle
 
 import faiss as real
@@ -62,6 +63,38 @@ def test_a_users_subclass():
     twin = pickle.loads(pickle.dumps(index))
     assert type(twin) is Labelled
     assert_exact(twin, ROWS)
+
+
+@pytest.mark.parametrize("module", [real, faiss])
+def test_a_subclass_may_have_an_abstract_base(module):
+    class Store(abc.ABC):
+        @abc.abstractmethod
+        def search(self, x, k): ...
+
+    class Both(module.IndexFlatL2, Store):
+        pass
+
+    assert isinstance(Both(D), Store)
+    assert isinstance(Both(D), module.IndexFlatL2)
+    assert not isinstance(module.IndexFlatL2(D), Store)
+
+
+@pytest.mark.parametrize("module", [real, faiss])
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_a_subclasss_overrides_are_not_called_by_other_methods(module, with_ids):
+    base = module.IndexIDMap if with_ids else module.IndexFlatL2
+
+    class Overriding(base):
+        def add(self, *arguments):
+            raise AssertionError("an override was called")
+
+        add_with_ids = search = reset = check_compatible_for_merge = add
+
+    first, second = (Overriding(module.IndexFlatL2(D) if with_ids else D) for _ in range(2))
+    second.add_sa_codes(ROWS.view(np.uint8), np.arange(len(ROWS)))
+    first.merge_from(second)
+    assert second.ntotal == 0
+    np.testing.assert_array_equal(first.assign(QUERIES, 1), oracle.search(ROWS, QUERIES, 1)[1])
 
 
 @pytest.mark.parametrize(

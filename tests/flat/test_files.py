@@ -7,6 +7,7 @@ import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 import zlib
@@ -257,6 +258,14 @@ def test_a_pipe_stays_a_pipe(path):
     assert_exact(ai.read_index(path), ROWS)
     writer.join()
     assert path.is_fifo()
+
+
+def test_a_file_with_no_name_is_written_through_its_descriptor(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path) as file:
+        ai.write_index(filled(), f"/dev/fd/{file.fileno()}")
+        file.seek(0)
+        assert_exact(swap.deserialize_index(bytearray(file.read())), ROWS)
+    assert not list(tmp_path.iterdir())
 
 
 def test_faiss_streams_may_hold_several_indexes():

@@ -4,6 +4,7 @@ import pytest
 import scipy.sparse
 
 import adaptive_index as ai
+from adaptive_index import faiss as swap
 from tests import oracle
 from tests.flat.support import QUERIES, ROWS, D, assert_exact, assert_same, filled
 
@@ -124,7 +125,18 @@ def test_ids_may_be_any_sequence(ids):
     assert_exact(index, np.delete(ROWS, [0, 2], axis=0))
 
 
-@pytest.mark.parametrize("ids", [3, [[1]], ["one"], [2**70]])
+def test_large_ids_in_a_list_of_mixed_types_keep_every_bit():
+    index, ids = swap.IndexIDMap2(swap.IndexFlatL2(D)), [np.uint64(2**62 + 1), np.int64(2**62 + 3), 5]
+    index.add_with_ids(ROWS[:3], ids)
+    assert index.assign(ROWS[:3]).ravel().tolist() == [2**62 + 1, 2**62 + 3, 5]
+    assert index.remove_ids([*ids[1:], np.uint64(2**62)]) == 2
+
+
+def test_numpy_integers_are_taken_by_keyword_too():
+    np.testing.assert_array_equal(filled().reconstruct_n(n0=np.int64(1), ni=np.int32(2)), ROWS[1:3])
+
+
+@pytest.mark.parametrize("ids", [3, [[1]], ["one"], [None], [1j], [np.nan], [2**70], [2**63 + 1, 0]])
 def test_bad_ids_remove_nothing(ids):
     index = filled()
     with pytest.raises(AssertionError, match="x must be"):

@@ -26,6 +26,22 @@ def test_faiss_saves_and_clones_it_at_no_cost_to_the_fast_path(metric, tmp_path)
     assert_exact(index, ROWS, metric)
 
 
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat"])
+def test_looking_for_an_ivf_to_tune_keeps_the_fast_path(description):
+    index = ai.from_faiss(faiss.index_factory(D, description))
+    index.add_sa_codes(ROWS.view(np.uint8), np.arange(len(ROWS)))
+    index.prepare()
+    assert faiss.try_extract_index_ivf(index) is None
+    for attempt in (
+        lambda: faiss.extract_index_ivf(index),
+        lambda: faiss.ParameterSpace().set_index_parameter(index, "nprobe", 8),
+        lambda: faiss.ParameterSpace().set_index_parameters(index, "nprobe=8"),
+    ):
+        with pytest.raises(RuntimeError):
+            attempt()
+    assert is_pruned(index)
+
+
 def test_inside_a_pre_transform():
     index = ai.AdaptiveFlatIndex(D)
     wrapper = faiss.IndexPreTransform(faiss.RandomRotationMatrix(D, D), index)
