@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Kind
 from adaptive_index.flat.inputs import as_integer, as_vectors
+from adaptive_index.flat.scans import KINDS
 from adaptive_index.harness.parts import Nearest, Part, merge, nothing_yet, rounded
 from adaptive_index.harness.vector_files import open_vectors
 
@@ -23,8 +24,6 @@ except ImportError as error:
     raise ImportError('adaptive_index.distributed needs Dask: pip install ".[dask]"') from error
 
 __all__ = ["ShardError", "ShardedIndex"]
-
-_KINDS = {faiss.METRIC_L2: Kind.L2, faiss.METRIC_INNER_PRODUCT: Kind.INNER_PRODUCT}
 
 
 class ShardError(RuntimeError):
@@ -52,10 +51,10 @@ class ShardedIndex:
         *,
         shard_rows: int = 1_000_000,
     ) -> None:
-        if metric not in _KINDS:
+        if metric not in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT):
             raise ValueError(f"metric must be METRIC_L2 or METRIC_INNER_PRODUCT, got {metric!r}")
         shard_rows = as_integer(shard_rows, "shard_rows", 1)
-        self._client, self._kind, self.metric_type = client, _KINDS[metric], metric
+        self._client, self._kind, self.metric_type = client, KINDS[metric], metric
         if isinstance(vectors, dask.array.Array):
             self._names, self._shards = self._from_array(vectors)
         elif isinstance(vectors, np.ndarray):
@@ -87,7 +86,8 @@ class ShardedIndex:
         if array.ndim != 2 or array.shape[1] < 1 or array.dtype.kind not in "biuf":
             raise ValueError(f"expected a 2-D array of real numbers, got shape {array.shape} of {array.dtype}")
         blocks, keys = array.rechunk({1: -1}).to_delayed().ravel(), _keys("shard")
-        tasks = [dask.delayed(_shard_of_block)(block, self._kind, dask_key_name=next(keys)) for block in blocks]
+        load = dask.delayed(_shard_of_block)
+        tasks = [load(block, array.shape[1], self._kind, dask_key_name=next(keys)) for block in blocks]
         return [f"chunk {i} of the array" for i in range(len(tasks))], self._client.compute(tasks)
 
     def _from_files(self, paths: list[str], shard_rows: int) -> tuple[list[str], list[Future]]:
@@ -113,7 +113,7 @@ def _keys(job: str) -> Iterator[tuple[str, int]]:
 def _results(names: Sequence[str], futures: Sequence[Future]) -> Iterator[tuple[int, Any]]:
     """Yield positions and results as they arrive. The first failure raises, under its shard's name."""
     positions = {future.key: i for i, future in enumerate(futures)}
-    for future in as_completed(futures):
+    for future in as_completed(futures, loop=futures[0].client.loop):  # left alone, it needs a default client
         try:
             result = future.result()
         except Exception as error:
@@ -167,8 +167,9 @@ def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
     return _Shard(rows, kind, file).prepared()
 
 
-def _shard_of_block(block: np.ndarray, kind: Kind) -> _Shard:
-    return _Shard(np.array(block, np.float32, order="C"), kind, None).prepared()
+def _shard_of_block(block: np.ndarray, d: int, kind: Kind) -> _Shard:
+    # Dask never checks a chunk against the shape and type that its array declares.
+    return _Shard(as_vectors(block, d, "the chunk").copy(), kind, None).prepared()
 
 
 def _summary(shard: _Shard) -> tuple[tuple[int, ...], int]:

@@ -112,10 +112,10 @@ def test_shards_stay_put_report_their_size_and_go_with_the_index(client, tmp_pat
 
 def test_the_size_that_a_shard_reports_is_the_memory_that_it_holds():
     rows = RNG.standard_normal((50_000, 64), np.float32)
-    _shard_of_block(rows, Kind.L2)  # loads the kernels
+    _shard_of_block(rows, 64, Kind.L2)  # loads the kernels
     tracemalloc.start()
     try:
-        shard = _shard_of_block(rows, Kind.L2)
+        shard = _shard_of_block(rows, 64, Kind.L2)
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -187,6 +187,19 @@ def test_a_file_that_cannot_be_read_or_does_not_fit_is_named(client, files, tmp_
     files[2].write_bytes(files[2].read_bytes()[:500])
     with pytest.raises(ShardError, match=r"most\.npy: the file is cut short"):
         ShardedIndex(client, files)
+
+
+@pytest.mark.parametrize("shape", [(5, 4), (5, 9), (30,)])
+def test_a_chunk_that_is_not_what_its_array_declares_is_named(client, shape):
+    chunk = da.from_delayed(dask.delayed(np.zeros)(shape), (5, 6), float)
+    with pytest.raises(ShardError, match=r"chunk 1 of the array: .*the chunk"):
+        ShardedIndex(client, da.concatenate([da.zeros((5, 6)), chunk]))
+
+
+def test_the_client_need_not_be_the_default_one(cluster, files):
+    with distributed.Client(cluster, set_as_default=False) as client:
+        for vectors in (files, da.from_array(ROWS, chunks=(5000, 6))):
+            np.testing.assert_equal(ShardedIndex(client, vectors).search(QUERIES, 3), oracle.search(ROWS, QUERIES, 3))
 
 
 def test_bad_arguments_get_their_cause(client, files):
