@@ -10,7 +10,6 @@ from .layout import BAND, BLOCK, LARGEST_SUM, QUERY_CODES, ROW_BIAS, ROW_CODES, 
 from .scoring import padded
 from .simd import LANES
 
-_HEADROOM = 1.1  # the codes' range over the usual range of a band's widest column
 _LARGEST_WEIGHT = 1024
 _LARGEST_BAND_SUM = LANES * (ROW_CODES + QUERY_CODES) ** 2 // 2
 _SMALLEST_RANGE = 2.0**-40
@@ -115,7 +114,7 @@ class Coder:
         frame, bands = self.layout.frames[number], self.layout.bands[number]
         frame[parts.LOW], frame[parts.HIGH] = low - middle, high - middle
 
-        ranges = _HEADROOM / 2 * (usual_high - usual_low).astype(np.float64).reshape(-1, LANES).max(axis=1)
+        ranges = (usual_high - usual_low).astype(np.float64).reshape(-1, LANES).max(axis=1) / 2
         ranges = np.maximum(ranges, _SMALLEST_RANGE)
         relative = (ranges / ranges.max()) ** 2
         spare_weight = LARGEST_SUM // _LARGEST_BAND_SUM - len(ranges)  # rounding up adds at most 1 to each

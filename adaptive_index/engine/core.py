@@ -18,6 +18,11 @@ _NO_QUERIES = np.empty((0, 0))
 _FEWEST_ROWS = 1024  # below this the plain scan takes no longer than a pruned scan's fixed costs
 
 
+def _too_few(selected: int, rows: int) -> bool:
+    """Whether reading just the selected rows beats pruning among all."""
+    return 16 * selected <= rows
+
+
 class Engine:
     """Exact search over rows that someone else holds.
 
@@ -54,6 +59,8 @@ class Engine:
         self._prepared: Prepared | None = None
         self._unprepared_work = 0.0  # time spent so far that preparing would have saved
         self._failure = ""  # the ordering's last error; searches stay plain until `prepare` is called
+        self._failed_queries = 0  # in a row, in searches that the bounds mostly could not prune
+        self._plain_turns = 0  # searches to go before the bounds are tried again
         self._pruned_share = 0.1  # the last pruned search's cost over the plain scan's
 
     def remove(self, kept: np.ndarray) -> None:
@@ -110,18 +117,20 @@ class Engine:
         counters = np.sum([chunk.counters for chunk in chunks], axis=0)
         work = float(counters[READ] / (len(queries) * rows.size)), int(counters[VERIFIED])
         if search.prepared is None:
-            return Explanation("plain", self._why_plain(), *work)
+            return Explanation("plain", self._why_plain(allowed), *work)
         given_up = sum(search.given_up)
         reason = f"{search.prepared.covered - len(search.prepared.strays)} of {len(rows)} rows are prepared"
         if given_up:
             reason += f"; the bounds could not prune for {given_up} of {len(queries)} queries"
-        return Explanation("plain" if 2 * given_up > len(queries) else "pruned", reason, *work)
+        return Explanation("plain" if search.mostly_given_up(len(queries)) else "pruned", reason, *work)
 
-    def _why_plain(self) -> str:
+    def _why_plain(self, allowed: np.ndarray | None) -> str:
         if not self._can_prune:
             return f"only L2 and inner product on up to {WIDEST} columns can be pruned"
         if self._prepared is not None:
-            return "so few rows are selected that reading them all is sooner"
+            if allowed is not None and _too_few(int(np.count_nonzero(allowed)), len(allowed)):
+                return "so few rows are selected that reading them all is sooner"
+            return "the bounds could not prune the last searches, and will be tried again shortly"
         if self._failure:
             return self._failure
         if self._auto_prepare:
@@ -173,7 +182,8 @@ class Engine:
             selected = int(np.count_nonzero(allowed))
         if self._auto_prepare and self._can_prune:
             self._prepare_if_it_pays(rows, len(queries), selected, threads)
-        prepared = self._prepared if 16 * selected > len(rows) else None
+        resting, self._plain_turns = self._plain_turns > 0, max(self._plain_turns - 1, 0)
+        prepared = None if resting or _too_few(selected, len(rows)) else self._prepared
         search = Search(Problem(rows, _NO_QUERIES, self._kind, self._parameters), prepared, allowed, k, worst)
         if len(queries) == 0:
             return search, []
@@ -185,6 +195,8 @@ class Engine:
         except OrderingError as error:
             self._prepared, self._failure = None, str(error)
             raise
+        self._failed_queries = self._failed_queries + len(queries) if search.mostly_given_up(len(queries)) else 0
+        self._plain_turns = min(self._failed_queries // 4, 8)
         if threads > 1:
             _, read, verified = chunks[0].counters.tolist()
             cost = len(chunks) * costs.pruned_scan(len(chunks[0].worst), read, verified, self._d)

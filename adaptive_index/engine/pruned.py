@@ -111,8 +111,8 @@ def _visit(
         if live == 0:
             continue
         before, progress = collector.counters[VERIFIED], routes.progress[query]
-        # The nearest blocks hold more than their share of the rows to verify, hence the sixth.
-        share_due = max(1 / 6, progress.visited / progress.blocks)
+        # The first blocks, being nearest and met with a loose threshold, hold far more than their share of finishers.
+        share_due = np.sqrt(np.sqrt(progress.visited / progress.blocks))
         affordable = 8 * collector.scores.shape[1] + share.budget * share_due - progress.verified
         finished = verify_finishers(problem, layout, probes, number, member, affordable, collector, scratch)
         verified = collector.counters[VERIFIED] - before

@@ -52,6 +52,9 @@ class Search:
         with blas_threads(1) if self.prepared and not brief else nullcontext():
             return run(lambda chunk: self._search_chunk(chunk, parts), chunks, workers, self.stop, brief)
 
+    def mostly_given_up(self, queries: int) -> bool:
+        return 2 * sum(self.given_up) > queries
+
     def _search_chunk(self, queries: np.ndarray, parts: int) -> Collector:
         rows, _, kind, parameters = self.problem
         padded = np.zeros((len(queries), len(parameters)))

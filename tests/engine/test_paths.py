@@ -84,6 +84,21 @@ def test_queries_that_cannot_be_pruned_go_to_the_plain_scan(data):
     assert work.rows_verified < 0.05 * 40 * len(rows)
 
 
+def test_after_such_queries_the_bounds_rest_and_are_then_tried_again(data):
+    rows, queries = data
+    engine = prepared_for(rows)
+    engine.search(rows, np.random.default_rng(1).normal(0, 1e4, (40, 48)), 5, 1)
+    later = [engine.explain(rows, queries[:5], 5, 1) for _ in range(10)]
+    assert "tried again" in later[0].reason
+    assert [later[0].path, later[-1].path] == ["plain", "pruned"]
+
+
+@pytest.mark.parametrize("n", [1, 17, 180])
+def test_padding_is_not_counted_as_read(data, n):
+    rows = data[0][:n]
+    assert prepared_for(rows, rotation=None).explain(rows, data[1][:9], n, 1).fraction_read == 1
+
+
 def test_copies_of_a_row_are_scored_once_a_block():
     rows = np.ones((20_000, 20), np.float32)
     engine = prepared_for(rows)
