@@ -26,7 +26,7 @@ def saved_by_preparing(kind: int, queries: int, rows: int, d: int) -> float:
 
 
 def verifying(rows: float, d: int) -> float:
-    return rows * (20 + 0.15 * d)
+    return rows * (30 + 0.3 * d)
 
 
 def rows_worth_verifying(kind: int, queries: int, rows: int, d: int) -> float:

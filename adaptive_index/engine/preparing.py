@@ -21,7 +21,7 @@ _ROUTING_COLUMNS = 16
 
 
 def block_rows(width: int) -> int:
-    """Few columns call for small blocks, which boxes rule out; many for blocks that still fit the second cache."""
+    """Few columns call for small blocks, which boxes rule out. Otherwise a block is as large as stays in cache."""
     return 512 if width <= 8 else 4096 if LANES < width <= 160 else 2048
 
 

@@ -3,15 +3,16 @@
 import numpy as np
 
 from . import simd
+from .bounds import enter
 from .collecting import READ, VERIFIED, Collector
 from .compiling import kernel, step
 from .layout import Layout
 from .probing import Probes
-from .racing import PARTY, VISITOR, Scratch, race_alone, race_together
+from .racing import PARTY, VISITOR, WAITING, Scratch, race_alone, race_together
 from .routing import NOT_STARTED, PROGRESS, Routes, Share, plan_round
 from .scoring import Problem
 from .simd import LANES
-from .visiting import enter, verify_finishers
+from .verifying import WAITING_ROOM, settle, verify_finishers
 
 _ROUND_GROWTH = 5
 
@@ -37,6 +38,9 @@ def scan(problem: Problem, layout: Layout, probes: Probes, share: Share, collect
         masks=np.empty(tiles // 64 + 1, np.int64),
         live=np.empty(tiles, np.int32),
         finalists=np.empty(tiles * LANES, np.int64),
+        waiting=np.empty((WAITING_ROOM, queries), WAITING),
+        waiting_counts=np.empty(queries, np.int64),
+        settled=np.empty(WAITING_ROOM, np.int64),
     )
     nearness = np.empty(padded_blocks, np.float32)
     routes = Routes(
@@ -49,12 +53,16 @@ def scan(problem: Problem, layout: Layout, probes: Probes, share: Share, collect
     for query in range(queries):
         progress = routes.progress[query]
         progress.done, progress.visited, progress.verified = NOT_STARTED, 0, 0
+        scratch.waiting_counts[query] = 0
         if np.isnan(probes.lengths[query]):
             share.given_up[query] = True
     quota = 1 if collector.scores.shape[1] else padded_blocks  # a radius needs no tightening
-    while plan_round(problem, layout, probes, share, collector, routes, quota):
+    while plan_round(problem, layout, probes, share, collector, routes, scratch.waiting_counts, quota):
         _play_round(problem, layout, probes, share, collector, routes, scratch, quota == 1)
         quota *= _ROUND_GROWTH
+    for query in range(queries):
+        if not (share.given_up[query] or collector.stop[0]):
+            settle(problem, layout, probes, query, collector, scratch)
 
 
 @step
@@ -113,7 +121,8 @@ def _visit(
         before, progress = collector.counters[VERIFIED], routes.progress[query]
         # The first blocks, being nearest and met with a loose threshold, hold far more than their share of finishers.
         share_due = np.sqrt(np.sqrt(progress.visited / progress.blocks))
-        affordable = 8 * collector.scores.shape[1] + share.budget * share_due - progress.verified
+        spent = progress.verified + 2 / 3 * scratch.waiting_counts[query]
+        affordable = 8 * collector.scores.shape[1] + share.budget * share_due - spent
         finished = verify_finishers(problem, layout, probes, number, member, affordable, collector, scratch)
         verified = collector.counters[VERIFIED] - before
         progress.verified += verified

@@ -26,6 +26,7 @@ VISITOR = np.dtype(
         ("error", np.float64),  # how far coding can have moved row and query apart
     ]
 )
+WAITING = np.dtype([("block", np.int32), ("slot", np.int32), ("radius", np.float64)])
 
 
 class Scratch(NamedTuple):
@@ -40,7 +41,10 @@ class Scratch(NamedTuple):
     lanes: np.ndarray  # per tile, a bit for each row within the limit
     masks: np.ndarray  # a bit for each tile that is still in the race
     live: np.ndarray  # the tiles that finished it
-    finalists: np.ndarray  # the ids of rows about to be verified
+    finalists: np.ndarray  # the rows of those tiles that are about to be verified
+    waiting: np.ndarray  # (room, queries) WAITING records: rows whose verifying is put off
+    waiting_counts: np.ndarray
+    settled: np.ndarray  # the waiting rows that are about to be verified after all
 
 
 @step

@@ -50,7 +50,14 @@ class Routes(NamedTuple):
 
 @step
 def plan_round(
-    problem: Problem, layout: Layout, probes: Probes, share: Share, collector: Collector, routes: Routes, quota: int
+    problem: Problem,
+    layout: Layout,
+    probes: Probes,
+    share: Share,
+    collector: Collector,
+    routes: Routes,
+    waiting_counts: np.ndarray,
+    quota: int,
 ) -> bool:
     """Mark for each query about `quota` of its nearest open blocks. Return whether any query has one."""
     keys, any_open = routes.keys, False
@@ -62,7 +69,7 @@ def plan_round(
                 routes.wanted[group, query] = 0
             continue
         if done == NOT_STARTED:  # an unfinished first round leaves only its threshold
-            collector.unfilled[query] = collector.scores.shape[1]
+            collector.unfilled[query], waiting_counts[query] = collector.scores.shape[1], 0
         gap_limit = _gap_limit(problem, layout, probes.lengths[query], collector.worst[query])
         nearest = _route(layout, probes.points[query], gap_limit, share, routes)
         behind = count_up_to(keys, len(keys), done)

@@ -17,7 +17,7 @@ from .threads import blas_threads, new_stop_flag, run
 _CHUNK_QUERIES = 1024
 _CHUNK_RESULTS = 2**20  # heaps beyond this would fall out of cache
 _FIRST_HITS = 2**20  # room for the hits of a chunk; if there are more, it is searched again
-_LEAST_BUDGET = 1536.0  # on a small index, so few rows are verified sooner than a second scan starts
+_LEAST_BUDGET = 60e3  # nanoseconds of verifying: on a small index a second scan would take as long to start
 _LEAST_K_TO_GUESS = 128
 _GUESS_MARGIN = 2.5  # standard deviations of the rank in the sample
 
@@ -118,7 +118,7 @@ class Search:
     def _scan_pruned(self, problem: Problem, prepared: Prepared, collector: Collector, parts: int) -> np.ndarray:
         probes, given_up = probes_for(prepared, problem.queries, self.allowed), np.zeros(len(problem.queries), np.bool_)
         budget = costs.rows_worth_verifying(problem.kind, len(given_up), prepared.covered, problem.rows.shape[1])
-        budget = max(budget / parts, _LEAST_BUDGET)
+        budget = max(budget / parts, _LEAST_BUDGET / costs.verifying(1, problem.rows.shape[1]))
 
         def scan_part(part: int, findings: Collector) -> None:
             pruned.scan(problem, prepared.layout, probes, Share(part, parts, budget, given_up), findings)

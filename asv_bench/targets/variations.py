@@ -36,7 +36,7 @@ def selectors(name, indexes, queries, repeats):
             "range": faiss.IDSelectorRange(0, int(share * rows)),
         }
         for kind, selector in kinds.items():
-            # With a selector faiss never takes its matrix product, so a shorter batch measures it as well.
+            # With a bitmap faiss never takes its matrix product, and 1000 queries would take it minutes.
             for mode, size in (("alone", 1), ("batch", 100)):
                 times = search_times(indexes, queries, size, repeats, params=faiss.SearchParameters(sel=selector))
                 show_ratio(f"{name}: {kind} selector of {share:.0%}, {mode}", times, 1)

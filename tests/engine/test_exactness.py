@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from adaptive_index.engine import plain, searching
+from adaptive_index.engine import plain, searching, verifying
 from tests import oracle
 from tests.engine.support import (
     FLOAT64_SHAPES,
@@ -182,6 +182,16 @@ def test_batches_of_many_chunks_and_more_hits_than_foreseen(monkeypatch, threads
         for some in (queries, queries[:2]):
             assert same_bits(engine.range_search(rows, some, 9.0, threads), oracle.within(rows, some, 9.0))
         engine.prepare(rows, threads)
+
+
+@pytest.mark.usefixtures("never_giving_up")
+def test_more_doubtful_rows_than_can_wait():
+    # All rows are about equally far, so the codes rule out none of them.
+    rows = np.random.default_rng(11).standard_normal((4 * verifying.WAITING_ROOM, 24))
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+    engine, queries = prepared_for(rows), rows[:6] / 1000
+    assert engine.explain(rows, queries[:1], 3, 1).rows_verified > 3 * verifying.WAITING_ROOM
+    assert_exact(engine, rows, queries, 3)
 
 
 def test_the_product_filter_really_filters():
