@@ -14,7 +14,7 @@ class Allowances(NamedTuple):
     query_coding: float  # the same for the query
     row_rounding: float  # times a row's distance from its block's anchor
     position_rounding: float  # times the distances of query and block from the origin
-    relative: float  # times the radius: float32 sums, and a rotation that stretches slightly
+    relative: float  # times the radius: float32 sums, and the rounding of the score itself
 
 
 def allowances(d: int, rotated_width: int = 0) -> Allowances:

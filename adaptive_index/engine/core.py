@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 from . import costs
-from .collecting import HITS, READ, VERIFIED, Collector, sort_heaps
+from .collecting import READ, VERIFIED, Collector, sort_heaps
 from .explanation import Explanation
 from .metric import Kind, Metric
 from .ordering import OrderingError, OrderingSource
@@ -61,7 +61,7 @@ class Engine:
         self._failure = ""  # the ordering's last error; searches stay plain until `prepare` is called
         self._failed_queries = 0  # in a row, in searches that the bounds mostly could not prune
         self._plain_turns = 0  # searches to go before the bounds are tried again
-        self._pruned_share = 0.1  # the last pruned search's cost over the plain scan's
+        self._pruned_share = 0.1  # recent pruned searches' cost over the plain scan's
 
     def remove(self, kept: np.ndarray) -> None:
         if self._prepared is not None:
@@ -98,7 +98,7 @@ class Engine:
         chunks = self._run(rows, queries, 0, np.nextafter(bound, -np.inf), threads, allowed)[1] if possible else []
         keys, scores, first = [np.empty(0, np.int64)], [np.empty(0)], 0
         for chunk in chunks:
-            query, row, score = chunk.hits[: chunk.counters[HITS]].T
+            query, row, score = chunk.hits.T
             pairs = (first + query.astype(np.int64)) * len(rows) + row.astype(np.int64)
             places = np.argsort(pairs)
             places = places[np.diff(pairs[places], prepend=-1) > 0]  # a query that was given up repeats hits
@@ -142,7 +142,7 @@ class Engine:
 
     def _prepare(self, rows: np.ndarray, threads: int) -> None:
         if self._can_prune and self._rows_to_gain(rows):
-            self._unprepared_work, self._failure = 0.0, ""
+            self._unprepared_work, self._failure, self._failed_queries, self._plain_turns = 0.0, "", 0, 0
             try:
                 self._prepared = prepare(
                     rows, self._kind == Kind.INNER_PRODUCT, self._rotation, self._ordering, threads

@@ -81,6 +81,7 @@ def _query_words(scratch: Scratch, member: int, band: int) -> tuple[int, ...]:
 
 @step
 def _constant(scratch: Scratch, member: int, band: int, weight: int) -> int:
+    """Return half the query's squared length in the band, corrected for the bias on the rows' codes."""
     return (int(simd.total(simd.load(scratch.constants[member], band * LANES))) >> 1) * weight
 
 
@@ -116,7 +117,7 @@ def race_together(layout: Layout, number: int, probes: Probes, scratch: Scratch)
         lowest = HIGHEST_KEY
         for band in range(layout.bands.shape[1]):
             lowest = min(lowest, votes[band] if votes[band] > vote else HIGHEST_KEY)
-        vote, band = lowest, (lowest & (PLACE_STRIDE - 1)) >> 2
+        vote, band = lowest, lowest % PLACE_STRIDE // PARTY
         codes, half_squares, weight, width = _band_of(layout, number, band)
         a, b = _query_words(scratch, 0, band), _query_words(scratch, 1, band)
         c, d = _query_words(scratch, 2, band), _query_words(scratch, 3, band)

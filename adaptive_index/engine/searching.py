@@ -16,7 +16,7 @@ from .threads import blas_threads, new_stop_flag, run
 
 _CHUNK_QUERIES = 1024
 _CHUNK_RESULTS = 2**20  # heaps beyond this would fall out of cache
-_FIRST_HITS = 2**20  # room for the hits of a chunk; if there are more, it is searched again
+_FIRST_HITS = 2**16  # room for the hits of each of up to 16 queries; a chunk that has more is searched again
 _LEAST_BUDGET = 60e3  # nanoseconds of verifying: on a small index a second scan would take as long to start
 _LEAST_K_TO_GUESS = 128
 _GUESS_MARGIN = 2.5  # standard deviations of the rank in the sample
@@ -63,13 +63,13 @@ class Search:
         return self._find_best(problem, parts) if self.k else self._find_within(problem, parts)
 
     def _find_within(self, problem: Problem, parts: int) -> Collector:
-        capacity = min(len(problem.queries) * len(problem.rows), _FIRST_HITS)
+        capacity = min(len(problem.queries) * len(problem.rows), min(len(problem.queries), 16) * _FIRST_HITS)
         while True:
             collector = new_collector(len(problem.queries), 0, self.stop, np.empty((capacity, 3)))
             collector.worst[:] = self.worst
             self._scan(problem, collector, parts)
             if collector.counters[HITS] <= capacity:
-                return collector
+                return collector._replace(hits=collector.hits[: collector.counters[HITS]].copy())
             capacity = 2 * collector.counters[HITS]  # a query that is given up may report a hit twice
 
     def _find_best(self, problem: Problem, parts: int) -> Collector:

@@ -41,7 +41,9 @@ def main():
             base, queries = load(options.folder, name)
             indexes = [filled(ai.make_index("faiss-flat", base.shape[1]), base)]
             indexes += [build(base, *stage) for stage in STAGES.values()]
-            alone, batch = (search_times(indexes, queries, size, options.repeats) for size in (1, 1000))
+            alone, batch = (
+                search_times(indexes, queries[: max(size, 200)], size, options.repeats) for size in (1, 1000)
+            )
             print(f"{name:<34}{'alone':>8}{'batch':>8}")
             for place, stage in enumerate(STAGES, 1):
                 print(f"{stage:<34}{alone[0] / alone[place]:>8.1f}{batch[0] / batch[place]:>8.1f}", flush=True)

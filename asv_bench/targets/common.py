@@ -12,8 +12,7 @@ from adaptive_index.harness.timing import interleaved
 
 SETS = ("fashion", "sift", "minilm", "gauss")
 K = 10
-LONE_QUERIES = 200
-PEER_LONE_QUERIES = 20  # a peer's time does not depend on the query, so fewer do
+OUR_QUERIES, PEER_QUERIES = 1000, 20  # a peer is slow, and its time depends little on the query
 
 
 def parser(description):
@@ -65,8 +64,9 @@ def per_query(calls, repeats):
 
 
 def search_times(indexes, queries, size, repeats, k=K, **options):
-    """Return the seconds per query of each index, in calls of `size` queries. The first index is faiss's."""
-    counts = [max(size, PEER_LONE_QUERIES), *[max(size, LONE_QUERIES // size * size)] * (len(indexes) - 1)]
+    """Return the seconds per query of each index, in calls of `size` queries."""
+    counts = [OUR_QUERIES if isinstance(index, ai.AdaptiveFlatIndex) else PEER_QUERIES for index in indexes]
+    counts = [max(size, count // size * size) for count in counts]
     searches = [lambda some, index=index: index.search(some, k, **options) for index in indexes]
     return per_query([(search, queries[:count], size) for search, count in zip(searches, counts, strict=True)], repeats)
 

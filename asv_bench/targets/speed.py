@@ -4,7 +4,7 @@ from functools import partial
 from statistics import median
 
 import numpy as np
-from common import K, compile_kernels, filled, load, pair, parser, search_times, show, show_ratio
+from common import PEER_QUERIES, K, compile_kernels, filled, load, pair, parser, per_query, show, show_ratio
 
 import adaptive_index as ai
 from adaptive_index.harness.timing import held_to, interleaved, seconds
@@ -27,7 +27,10 @@ def measure(name, base, queries, repeats):
     panorama = filled(ai.make_index("faiss-panorama", base.shape[1]), base)
     ratios = {}
     for mode, (size, targets) in TARGETS.items():
-        theirs, our_time, panorama_time = search_times([flat, ours, panorama], queries, size, repeats)
+        # Panorama takes a batch one query after another, so a tenth of the queries times it as well.
+        counts = {flat: max(size, PEER_QUERIES), ours: len(queries), panorama: len(queries) // 10}
+        calls = [(partial(index.search, k=K), queries[:count], size) for index, count in counts.items()]
+        theirs, our_time, panorama_time = per_query(calls, repeats)
         ratios[mode] = show_ratio(f"{name}: {mode}", (theirs, our_time), targets[name]), theirs / panorama_time
         show(f"{name}: {mode}, Panorama", theirs / panorama_time)
     work = ours.explain(queries, K)

@@ -20,7 +20,7 @@ from adaptive_index.harness.paper.tables import fit_law
 from adaptive_index.harness.timing import held_to, interleaved
 from adaptive_index.hooks import make_index, orderings
 
-LARGE_SAMPLE = 8192  # the most rows that the index shows to an ordering
+LARGE_SAMPLE = 4096  # the most rows that the index shows to an ordering
 LAW_BASES = ("Breast Cancer", "Digits", "Iris", "Wine", "Diabetes")
 LAW_SEEDS = (SEED, 0, 1, 2, 3)
 
