@@ -78,7 +78,8 @@ _TABLES = {
 
 
 def printed(table: str) -> pd.DataFrame:
-    return pd.read_csv(StringIO(_TABLES[table].strip()), dtype=str, index_col=0, skipinitialspace=True)
+    cells = pd.read_csv(StringIO(_TABLES[table].strip()), dtype=str, skipinitialspace=True)
+    return cells.set_index(cells.columns[0])  # with `index_col`, pandas 2 makes numbers of the cases despite `dtype`
 
 
 def tolerance(value: str) -> float:
