@@ -62,15 +62,14 @@ def _band_of(layout: Layout, number: int, band: int) -> tuple[np.ndarray, np.nda
 
 
 @step
-def _load_tile(codes: np.ndarray, half_squares: np.ndarray, tile: int) -> tuple[Lanes, ...]:
+def _load_tile(codes: np.ndarray, half_squares: np.ndarray, tile: int, recompute: bool) -> tuple[Lanes, ...]:
+    """Return a tile's four lines of codes, and its half squares, which are the same whether stored or recomputed."""
     word = tile * TILE_WORDS
-    return (
-        simd.load(codes, word),
-        simd.load(codes, word + LANES),
-        simd.load(codes, word + 2 * LANES),
-        simd.load(codes, word + 3 * LANES),
-        simd.convert(simd.load(half_squares, tile * LANES), np.int32),
-    )
+    a, b = simd.load(codes, word), simd.load(codes, word + LANES)
+    c, d = simd.load(codes, word + 2 * LANES), simd.load(codes, word + 3 * LANES)
+    if recompute:
+        return a, b, c, d, simd.half_squares(a, b, c, d)
+    return a, b, c, d, simd.convert(simd.load(half_squares, tile * LANES), np.int32)
 
 
 @step
@@ -122,7 +121,7 @@ def race_together(layout: Layout, number: int, probes: Probes, scratch: Scratch)
         a, b = _query_words(scratch, 0, band), _query_words(scratch, 1, band)
         c, d = _query_words(scratch, 2, band), _query_words(scratch, 3, band)
         for tile in range(tiles):
-            lines = _load_tile(codes, half_squares, tile)
+            lines = _load_tile(codes, half_squares, tile, False)
             _add_band(sums[0] if taken else lifts, sums[0], tile, lines, a, weight)
             _add_band(sums[1] if taken else lifts, sums[1], tile, lines, b, weight)
             _add_band(sums[2] if taken else lifts, sums[2], tile, lines, c, weight)
@@ -150,6 +149,8 @@ def race_alone(
     tiles, visitor, sums = layout.blocks[number].tiles, scratch.visitors[member], scratch.sums[member]
     limit, masks = visitor.limit - visitor.constant, scratch.masks[: (tiles + 63) >> 6]
     before = sums if last_vote >= 0 else layout.lifts[layout.blocks[number].first_lift :]
+    cold = last_vote < 0  # with no party, the block is unlikely to be in cache
+    recompute = cold and simd.HAS_BYTE_PRODUCTS  # sooner than waiting for one more line
     live, read = _mark_live(before, tiles, limit, masks, scratch.lanes), 0
     for place in range(len(order)):
         band = order[place]
@@ -169,13 +170,15 @@ def race_alone(
                 bit = simd.lowest_bit(waiting)
                 waiting &= waiting - 1
                 tile = 64 * i + bit
-                tile_sums = _add_band(before, sums, tile, _load_tile(codes, half_squares, tile), words, weight)
+                lines = _load_tile(codes, half_squares, tile, recompute)
+                tile_sums = _add_band(before, sums, tile, lines, words, weight)
                 alive = np.int64(simd.not_above(tile_sums, limit) != 0)
                 kept |= alive << bit
-                if last_vote < 0:  # with no party the block is likely cold; a dead tile fetches tile 0, not a branch
+                if cold:  # a dead tile fetches tile 0, which spares a branch
                     for line in range(4):
                         simd.prefetch(next_codes, alive * tile * TILE_WORDS + line * LANES)
-                    simd.prefetch(next_squares, alive * tile * LANES)
+                    if not recompute:
+                        simd.prefetch(next_squares, alive * tile * LANES)
             masks[i] = kept
             live += simd.bit_count(kept)
         before = sums

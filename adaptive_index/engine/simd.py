@@ -19,6 +19,7 @@ ALL_LANES = (1 << LANES) - 1
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 # Six accumulators of this many floats fill most of the register file without spilling.
 PANEL_LANES = 32 if "+avx512f" in _FEATURES else 16
+HAS_BYTE_PRODUCTS = "+avx512vnni" in _FEATURES  # `add_byte_products` is one instruction
 
 _I1, _I8, _I16, _I32 = (ir.IntType(bits) for bits in (1, 8, 16, 32))
 
@@ -124,9 +125,11 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Definition | Non
 
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Definition:
+    """Fetch a line as far as the second-level cache: a block's band would overflow the first."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, _I8)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
     return types.void(array, offset), generate
 
@@ -280,13 +283,23 @@ def _multiply_pairs(builder: Any, a: Any, b: Any) -> Any:
 
 def _add_byte_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     rows, query = (builder.bitcast(packed, ir.VectorType(_I8, 4 * LANES)) for packed in (rows, query))
-    if "+avx512vnni" in _FEATURES:
+    if HAS_BYTE_PRODUCTS:
         return _call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, rows, query)
     pairs = _multiply_pairs(builder, rows, query)
     return builder.add(sums, _multiply_pairs(builder, pairs, pairs.type([1] * pairs.type.count)))
+
+
+def _half_squares(builder: Any, *lines: Any) -> Any:
+    # A byte is x + 64, and with its top bit set it reads as x - 64, so their product is x^2 - 64^2.
+    sums, top_bits = lines[0].type([4 * len(lines) * 64**2] * LANES), lines[0].type([0x80808080] * LANES)
+    for line in lines:
+        sums = _add_byte_products(builder, sums, line, builder.or_(line, top_bits))
+    return builder.lshr(sums, sums.type([1] * LANES))
 
 
 # add_byte_products(sums, rows, query): every int32 lane of `rows` packs four bytes from 0 to 127, and `query` four
 # within +-127. Each lane of `sums` gains their dot product. At those sizes no 16-bit step saturates.
 add_byte_products = _lanewise(_add_byte_products)
 add_weighted = _lanewise(lambda builder, sums, terms, weight: builder.add(sums, builder.mul(terms, weight)))
+# half_squares(*lines): per lane, half the sum of (byte - 64)^2 over the lines' packed bytes, rounded down.
+half_squares = _lanewise(_half_squares)
