@@ -12,7 +12,7 @@ import numpy as np
 from .allowances import Allowances
 
 ROW_CODES = 63  # a row's codes lie within +-this, and are stored plus ROW_BIAS
-ROW_BIAS = 64
+ROW_BIAS = 64  # simd.half_squares works for this value alone
 QUERY_CODES = 127
 TILE_WORDS = 64  # int32 words in one tile's band
 LARGEST_SUM = 2**29  # of the weighted bands, and of a lift; any partial sum then fits in an int32

@@ -13,7 +13,7 @@ from .basis import median_row
 from .collecting import READ, VERIFIED, Collector, offer
 from .compiling import kernel, step
 from .metric import Kind
-from .scoring import Problem, prefetch_row, score
+from .scoring import Problem, prefetch_row, rows_ahead, score
 from .simd import LANES, PANEL_LANES
 
 FEWEST_FOR_PRODUCT = 5
@@ -63,7 +63,7 @@ def _row_at(span: Span, position: int) -> int:
 
 @step
 def _prefetch_ahead(problem: Problem, span: Span, position: int) -> None:
-    prefetch_row(problem, _row_at(span, min(position + 1 + 1024 // problem.rows.shape[1], span.stop - 1)))
+    prefetch_row(problem, _row_at(span, min(position + rows_ahead(problem), span.stop - 1)))
 
 
 @kernel

@@ -28,6 +28,12 @@ def padded(count: int) -> int:
 
 
 @step
+def rows_ahead(problem: Problem) -> int:
+    """Return how many rows before its use a row is prefetched."""
+    return 1 + 1024 // problem.rows.shape[1]
+
+
+@step
 def prefetch_row(problem: Problem, row: int) -> None:
     x = problem.rows[row]
     for j in range(0, len(x), 64 // x.itemsize):

@@ -13,7 +13,7 @@ from .compiling import step
 from .layout import LARGEST_SUM, Layout
 from .probing import Probes
 from .racing import Scratch
-from .scoring import Problem, prefetch_row, score
+from .scoring import Problem, prefetch_row, rows_ahead, score
 from .selecting import count_up_to, cutoff
 from .simd import LANES
 
@@ -134,7 +134,7 @@ def _verify(problem: Problem, query: int, rows: np.ndarray, identical: bool, col
             offer(collector, query, shared, row)
         collector.counters[VERIFIED] += 1
         return
-    ahead = min(1 + 1024 // problem.rows.shape[1], len(rows))
+    ahead = min(rows_ahead(problem), len(rows))
     for i in range(-ahead, len(rows)):
         if i + ahead < len(rows):
             prefetch_row(problem, rows[i + ahead])

@@ -5,6 +5,7 @@ import pytest
 from numba import njit
 
 from adaptive_index.engine import simd
+from adaptive_index.engine.layout import ROW_BIAS
 
 
 @njit
@@ -18,5 +19,5 @@ def half_squares_of(words):
 @pytest.mark.parametrize(("low", "high"), [(-64, 63), (-64, -64), (63, 63), (0, 0), (-1, 1)])
 def test_half_squares_are_recomputed_exactly(low, high):
     codes = np.random.default_rng(0).integers(low, high, (4, 16, 4), endpoint=True)  # line, row, column
-    words = (codes + 64).astype(np.uint8).reshape(-1).view(np.int32)
+    words = (codes + ROW_BIAS).astype(np.uint8).reshape(-1).view(np.int32)
     np.testing.assert_array_equal(half_squares_of(words), (codes**2).sum(axis=(0, 2)) // 2)
