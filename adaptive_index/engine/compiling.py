@@ -2,15 +2,14 @@
 
 import zlib
 from collections.abc import Callable
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from numba import njit
 
 # numba notices an edit only in the file of the cached function itself. Naming the cache after every source file
 # keeps a kernel from outliving a change to a callee or a constant elsewhere.
-_SOURCES = sorted((path.name, path.read_bytes()) for path in files(__package__).iterdir() if path.name.endswith(".py"))
-_DIGEST = zlib.crc32(b"".join(source for _, source in _SOURCES))
+_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
