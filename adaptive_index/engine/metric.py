@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,11 @@ class Kind(IntEnum):
     JEFFREY = 8  # q ln(q / m) + x ln(x / m); a term with a zero factor is 0
 
 
+# The kernels take a kind as a plain number.
+L2, INNER_PRODUCT, L1 = int(Kind.L2), int(Kind.INNER_PRODUCT), int(Kind.L1)
+PARTIAL_SUMS = 16  # promised to users: coordinate j is added to partial sum j mod 16, whatever the processor
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     kind: Kind
@@ -27,10 +33,24 @@ class Metric:
     weights: np.ndarray | None = None
     categorical: np.ndarray | None = None
 
-    @property
+    @cached_property
+    def sign(self) -> float:
+        """Inside the engine lower is better. A score times this is the value that the caller sees."""
+        return -1.0 if self.kind == Kind.INNER_PRODUCT else 1.0
+
+    @cached_property
+    def is_euclidean(self) -> bool:
+        """Whether the score follows from dot products, so that rotating both vectors leaves it as it is."""
+        return self.kind in (Kind.L2, Kind.INNER_PRODUCT)
+
+    @cached_property
     def has_bounds(self) -> bool:
         """Whether the filters apply. Under any other metric every row is scored in full."""
-        return self.kind in (Kind.L2, Kind.INNER_PRODUCT)
+        return self.is_euclidean or self.kind == Kind.L1
+
+    @cached_property
+    def is_transcendental(self) -> bool:
+        return self.kind in (Kind.LP, Kind.KL, Kind.JEFFREY)
 
     def column_parameters(self, d: int) -> np.ndarray:
         """Return one number per column for the scoring kernel: p, or the weight, negated for a category."""

@@ -38,14 +38,18 @@ class FittedOrdering:
             ordering.fit(sample)
             # A user's object may be fitted again for another layout while searches still use this one.
             self._ordering = copy.copy(ordering)
+        except MemoryError:
+            raise
         except Exception as error:
             raise OrderingError(f"ordering {self.name!r} failed in fit: {error!r}") from error
 
     def scores(self, queries: np.ndarray) -> np.ndarray:
-        """Return a new float32 array of the queries' shape."""
+        """Return real numbers of the queries' shape, or of one row's if they are the same for all."""
         queries.flags.writeable = False
         try:
             given = np.asarray(self._ordering.scores(queries))
+        except MemoryError:
+            raise
         except Exception as error:
             raise OrderingError(f"ordering {self.name!r} failed in scores: {error!r}") from error
         if given.dtype.kind not in "biuf" or given.shape not in (queries.shape, queries.shape[1:]):
@@ -53,7 +57,4 @@ class FittedOrdering:
                 f"ordering {self.name!r} returned {given.dtype} scores of shape {given.shape}; "
                 f"expected numbers of shape {queries.shape} or {queries.shape[1:]}"
             )
-        scores = np.empty(queries.shape, np.float32)
-        with np.errstate(all="ignore"):
-            scores[:] = given
-        return scores
+        return given

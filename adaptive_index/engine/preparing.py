@@ -1,112 +1,268 @@
-"""Prepares rows for the pruned scan: chooses a basis, groups columns into bands and rows into blocks."""
+"""Keeps an engine's layout, and builds the next one: in the caller's thread, or beside the searches and changes."""
 
-from dataclasses import dataclass, replace
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .basis import LONGEST, Basis, fit_basis
-from .clustering import order_into_tiles, split_into_blocks
-from .coding import Coder, squares
-from .layout import Layout
-from .ordering import FittedOrdering, OrderingSource
-from .scoring import padded
-from .simd import LANES
-from .threads import blas_threads, new_stop_flag, run
+from .kernels.loading import PRUNED_KERNELS
+from .layout.building import Builder
+from .layout.format import LARGEST_SEGMENT
+from .layout.prepared import Layout, PlacedSegment, decoded_sample
+from .metric import Metric
+from .ordering import FittedOrdering, OrderingError, OrderingSource
+from .planner import Planner, SegmentSize
+from .threads import BackgroundTask, blas_threads, new_stop_flag
+from .tuning import Tuning
 
-WIDEST = 2**14  # beyond this many columns a block's sums could overflow
-_SAMPLE_ROWS = 4096
-_PROFILE_QUERIES = 256
-_CLUSTERING_COLUMNS = 32
-_ROUTING_COLUMNS = 16
+# Calls a function with the rows as they are now, while nothing changes them, and returns its result.
+LendRows = Callable[[Callable[[np.ndarray], Any]], Any]
 
 
-def block_rows(width: int) -> int:
-    """Few columns call for small blocks, which boxes rule out. Otherwise a block is as large as stays in cache."""
-    return 512 if width <= 8 else 4096 if LANES < width <= 160 else 2048
+class Cancelled(Exception):
+    """The rows that a build was reading are gone."""
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """A whole, unchanging state of preparation for the first `covered` rows."""
+class Recipe:
+    d: int
+    metric: Metric
+    ordering: OrderingSource
+    rotation: str | None
+    tuning: Tuning
 
-    covered: int
-    basis: Basis
-    layout: Layout
-    ordering: FittedOrdering
-    strays: np.ndarray  # rows that are not finite, or too far out for the basis; they are scanned plainly
-    removed: int = 0  # rows whose codes are still in the layout
 
-    def without(self, kept: np.ndarray) -> "Prepared":
-        new_ids = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)  # the last entry maps -1 to itself
-        covered = int(np.count_nonzero(kept[: self.covered]))
-        return replace(
-            self,
-            covered=covered,
-            removed=self.removed + self.covered - covered,
-            layout=self.layout._replace(ids=new_ids[self.layout.ids]),
-            strays=new_ids[self.strays[kept[self.strays]]],
+class _Build:
+    """One build in progress. It works on the positions that the rows had when it began."""
+
+    def __init__(self, lend: LendRows, borrows: bool, in_background: bool = False) -> None:
+        self.lend, self.borrows, self.in_background = lend, borrows, in_background
+        self.stop, self.process = new_stop_flag(), os.getpid()
+        self.ended = threading.Event()
+        self.reading = threading.Lock()
+        self.was_displaced = False  # by a search that repays a build of its own
+        self.count: int | None = None
+        self.moves: tuple[np.ndarray, np.ndarray] | None = (
+            None  # each row's position now, and whether it is still there
         )
 
+    def note_removal(self, kept: np.ndarray) -> None:
+        if self.count is not None and len(kept):
+            positions, present = self.moves or (np.arange(self.count), np.ones(self.count, np.bool_))
+            # A removed row's position is never used, but must stay one that can be looked up.
+            still = present & kept.take(positions, mode="clip")
+            self.moves = (np.cumsum(kept) - 1).take(positions, mode="clip"), still
 
-def prepare(
-    rows: np.ndarray, inner_product: bool, rotation: str | None, source: OrderingSource, threads: int
-) -> Prepared | None:
-    """Return None if a sample holds no row that the pruned scan could take."""
-    stop = new_stop_flag()
-    sample = rows[np.random.default_rng(0).choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)]
-    sample = sample[np.isfinite(sample).all(axis=1)]
+    def with_rows(self, work: Callable[[np.ndarray], Any]) -> Any:
+        def unless_cancelled(rows: np.ndarray) -> Any:
+            with self.reading:
+                if self.stop[0]:
+                    raise Cancelled
+                return work(rows)
+
+        return self.lend(unless_cancelled)
+
+    def read(self, wanted: np.ndarray) -> np.ndarray:
+        def copy(rows: np.ndarray) -> np.ndarray:
+            if self.moves is None:
+                return _take(rows, wanted)
+            positions, present = (array[wanted] for array in self.moves)
+            if not present.any():
+                return np.zeros((len(wanted), rows.shape[1]), rows.dtype)
+            return _take(
+                rows, np.where(present, positions, positions[present.argmax()])
+            )  # a stand-in for each that went
+
+        return self.with_rows(copy) if self.borrows else self.lend(copy)
+
+
+def _take(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """As bytes, since numpy would first copy the whole of an unaligned matrix."""
+    return rows.view(np.uint8).take(positions, axis=0).view(rows.dtype)
+
+
+class Preparer:
+    """Holds the layout, which is only ever replaced whole.
+
+    Attributes:
+        layout: None until one is built.
+        failure: Why the last build failed, if it did. No other starts by itself until `reset` or `prepare`.
+    """
+
+    def __init__(self, recipe: Recipe, planner: Planner) -> None:
+        self._recipe, self._planner = recipe, planner
+        self.layout: Layout | None = None
+        self.failure = ""
+        self._build: _Build | None = None
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may inherit a lock that is held
+
+    @property
+    def is_building(self) -> bool:
+        return self._running() is not None
+
+    def segment_sizes(self) -> list[SegmentSize]:
+        layout = self.layout
+        return [SegmentSize(placed.count, placed.removed) for placed in layout.segments] if layout else []
+
+    def cancel(self) -> None:
+        """End any build. Once this returns it reads no more rows."""
+        if build := self._running():
+            build.stop[0] = True
+            with build.reading:
+                pass
+
+    def cancel_background(self) -> None:
+        if (build := self._running()) and build.in_background:
+            self.cancel()
+
+    def abandon(self) -> None:
+        """`cancel` without the wait, which a finaliser cannot afford."""
+        if build := self._build:
+            build.stop[0] = True
+
+    def reset(self) -> None:
+        self.cancel()
+        self.layout, self.failure = None, ""
+        self._planner.start_afresh()
+
+    def remove(self, kept: np.ndarray) -> None:
+        try:
+            if build := self._running():
+                build.note_removal(kept)
+            self.layout = self.layout and self.layout.without(kept)
+        except MemoryError:  # the rows are gone already, and a layout is only a means to speed
+            self.reset()
+
+    def wait(self) -> None:
+        if build := self._running():
+            build.ended.wait()
+
+    def prepare(self, lend: LendRows, borrows: bool, threads: int) -> None:
+        """Return once the layout covers the rows. Unless it `borrows` them, the caller may be keeping changes out."""
+        while True:
+            build = _Build(lend, borrows)
+            try:
+                while other := self._claim(build):
+                    other.ended.wait()
+                self.failure = ""
+                self._run(build, threads)
+            finally:
+                self._end(build)
+            if not build.was_displaced:
+                return
+
+    def try_to_prepare(self, lend: LendRows, threads: int) -> None:
+        """Prepare for the search in hand, unless another search is doing so. Only an ordering's error is raised."""
+        build = _Build(lend, False)
+        try:
+            if self._claim(build) is None:
+                self._run(build, threads)
+        except MemoryError:
+            pass
+        finally:
+            self._end(build)
+
+    def prepare_in_background(self, lend: LendRows) -> None:
+        build, task = _Build(lend, True, in_background=True), None
+
+        def work(_: BackgroundTask) -> None:
+            try:
+                self._run(build, 1)
+            except MemoryError:
+                pass
+            except Exception as error:
+                self.failure = self.failure or f"preparing failed: {error!r}"
+            finally:
+                self._end(build)
+
+        try:
+            if self._claim(build) is None:
+                self._planner.start_afresh()
+                task = BackgroundTask(work, build.stop)
+        finally:
+            if task is None or task.error:
+                self._end(build)
+
+    def _running(self) -> _Build | None:
+        build = self._build
+        return build if build and build.process == os.getpid() and not build.stop[0] else None
+
+    def _claim(self, build: _Build) -> _Build | None:
+        """Make the build the one in progress, or return the other that it must leave to finish."""
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            other = self._running()
+            # One that borrows cannot be waited for while changes are kept out: it may be queued behind a change.
+            if other and (build.borrows or not other.borrows):
+                return other
+            if other:
+                other.was_displaced = True
+                self.cancel()
+            self._build = build
+            return None
+
+    def _end(self, build: _Build) -> None:
+        build.stop[0] = True
+        build.ended.set()
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._build is build:
+                self._build = None
+
+    def _run(self, build: _Build, threads: int) -> None:
+        def begin(rows: np.ndarray) -> Layout | None:
+            build.count = len(rows)
+            return self.layout
+
+        def publish(rows: np.ndarray) -> None:
+            self.layout = layout.without(build.moves[1]) if layout and build.moves else layout
+
+        try:
+            if build.lend(len) and PRUNED_KERNELS.wait(build.stop):
+                old = build.with_rows(begin)
+                layout = self._extended(old, build, threads)
+                if layout is not old:
+                    build.with_rows(publish)
+        except Cancelled:
+            pass
+        except OrderingError as error:
+            self.failure = str(error)
+            raise
+        finally:
+            self._planner.start_afresh()
+
+    def _extended(self, old: Layout | None, build: _Build, threads: int) -> Layout | None:
+        """Return a layout of all the build's rows, with as many of the old segments as are worth keeping."""
+        recipe, total = self._recipe, build.count or 0
+        segments = list(old.segments if old else ())
+        del segments[self._planner.segments_kept([SegmentSize(s.count, s.removed) for s in segments], total) :]
+        first = sum(placed.count for placed in segments)
+        if first == total:
+            return old
+        builder = Builder(build.read, recipe.metric, recipe.tuning, threads, build.stop)
+        basis = old.basis if old and segments else builder.basis(total, recipe.rotation)
+        if basis is None:
+            return None
+        is_new = not segments
+        for start in range(first, total, LARGEST_SEGMENT):
+            count = min(LARGEST_SEGMENT, total - start)
+            if (built := builder.segment(basis, recipe.d, start, count)) is None:
+                raise Cancelled
+            segments.append(PlacedSegment(built[0], start, count, built[1]))
+        if old and not is_new:
+            return Layout(basis, old.ordering, tuple(segments))
+        ordering = fit_ordering(recipe.ordering, segments[0], basis.width, threads)
+        return ordering and Layout(basis, ordering, tuple(segments))
+
+
+def fit_ordering(source: OrderingSource, placed: PlacedSegment, width: int, threads: int) -> FittedOrdering | None:
+    """Return None if the segment holds no row that the pruned scan could take."""
+    with np.errstate(all="ignore"):
+        sample = decoded_sample(placed.segment, width)
     if len(sample) == 0:
         return None
     with blas_threads(threads):
-        with np.errstate(all="ignore"):
-            basis = fit_basis(sample, len(rows), rotation, inner_product)
-            sample = basis.offsets(sample, basis.origin)
-            sample = basis.turn(np.arange(basis.width))(sample[squares(sample) < LONGEST**2])[:, : basis.width].copy()
-        if len(sample) == 0:
-            return None
         ordering = FittedOrdering(source, sample)
-        columns = _group_into_bands(ordering.scores(sample[:_PROFILE_QUERIES]))
-    lead = np.argsort(-sample.var(axis=0, dtype=np.float64)[columns], kind="stable")
-    with blas_threads(1):
-        points, usable = _clustering_points(rows, basis, columns[lead[:_CLUSTERING_COLUMNS]], threads, stop)
-        blocks = split_into_blocks(points, np.flatnonzero(usable), block_rows(basis.width), threads, stop)
-        del points
-        coder = Coder(rows, basis, columns, lead[:_ROUTING_COLUMNS].copy(), blocks)
-        run(coder.code_block, range(len(blocks)), threads, stop)
-    return Prepared(len(rows), basis, coder.finish(), ordering, np.flatnonzero(~usable))
-
-
-def _group_into_bands(scores: np.ndarray) -> np.ndarray:
-    """Order the columns so that each run of 16 is ranked alike by the ordering, query after query.
-
-    A band is read as one, so this is what lets an order of bands stand for an order of columns.
-    """
-    ranks = np.zeros((scores.shape[1], padded(len(scores))), np.float32)
-    ranks[:, : len(scores)] = np.argsort(-scores, axis=1, kind="stable").argsort(axis=1).T
-    columns = np.argsort(ranks.sum(axis=1), kind="stable")
-    whole = columns[: len(columns) // LANES * LANES]  # the least wanted columns fill the last, short band
-    if len(whole):
-        whole[:] = whole[order_into_tiles(ranks[whole])]
-    return columns
-
-
-def _clustering_points(
-    rows: np.ndarray, basis: Basis, columns: np.ndarray, threads: int, stop: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows' main coordinates, and which rows the basis can hold."""
-    turn = basis.turn(columns)
-    points = np.empty((len(rows), padded(len(columns))), np.float32)
-    usable = np.empty(len(rows), np.bool_)
-    chunk = 1 + 2**17 // rows.shape[1]
-
-    @np.errstate(all="ignore")
-    def fill(start: int) -> None:
-        some = slice(start, start + chunk)
-        offsets = basis.offsets(rows[some], basis.origin)
-        lengths = np.sqrt(squares(offsets))
-        usable[some], points[some] = lengths < LONGEST, turn(offsets)
-        if basis.unit_queries:  # rows of like length belong together: a block is judged by its longest
-            points[some, -1] = 2 * lengths
-
-    run(fill, range(0, len(rows), chunk), threads, stop)
-    return points, usable
+        ordering.scores(sample[:256])  # a faulty ordering is better found now than in a search
+    return ordering

@@ -1,16 +1,29 @@
 import pytest
 
-from adaptive_index.engine import costs, preparing, searching
+from adaptive_index.engine.kernels.loading import PLAIN_KERNELS
+from tests.engine import support
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def tune(monkeypatch):
+    """Return a function that changes the tuning of the engines made from then on."""
+    return lambda **changes: monkeypatch.setattr(support, "TUNING", support.TUNING._replace(**changes))
+
+
+@pytest.fixture
+def small_blocks(tune):
     """Let a few hundred rows fill several blocks, and let threads share the smallest job."""
-    monkeypatch.setattr(preparing, "block_rows", lambda width: 96)
-    monkeypatch.setattr(costs, "THREAD_HANDOVER", 1e-3)
+    tune(narrow_block=150, block=150, thread_handover=1e-3)
 
 
 @pytest.fixture
-def never_giving_up(monkeypatch):
+def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    monkeypatch.setattr(searching, "_LEAST_BUDGET", 1e18)
+    tune(least_budget=1e18)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Send every search down the numpy path."""
+    monkeypatch.setattr(PLAIN_KERNELS, "loaded", False)
+    monkeypatch.setattr("adaptive_index.engine.Engine._get_plain_kernels", lambda *_: False)

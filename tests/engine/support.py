@@ -3,14 +3,15 @@
 import numpy as np
 
 from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.engine.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
 
 KINDS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1, "linf": Kind.LINF}
 
 
-def engine_for(rows, metric="l2", ordering="adaptive", rotation="auto", auto_prepare=False):
-    return Engine(rows.shape[1], Metric(KINDS[metric]), ordering_source(ordering), rotation, auto_prepare)
+def engine_for(rows, metric="l2", ordering="adaptive", rotation="auto", auto_prepare=False, lend=None):
+    return Engine(rows.shape[1], Metric(KINDS[metric]), ordering_source(ordering), rotation, auto_prepare, lend, TUNING)
 
 
 def prepared_for(rows, *settings, **named):

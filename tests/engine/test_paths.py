@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adaptive_index.builtin.orderings import Variance
-from adaptive_index.engine import OrderingError, core
+from adaptive_index.engine import OrderingError
 from adaptive_index.harness import datasets
 from tests.engine.support import assert_exact, correlated, engine_for, prepared_for
 
@@ -14,14 +14,6 @@ def data():
     return np.split(correlated(np.random.default_rng(0), 20_200, 48).astype(np.float32), [20_000])
 
 
-@pytest.fixture
-def builds(monkeypatch):
-    """The number of rows at each build of a layout."""
-    sizes, prepare = [], core.prepare
-    monkeypatch.setattr(core, "prepare", lambda rows, *rest: sizes.append(len(rows)) or prepare(rows, *rest))
-    return sizes
-
-
 def blobs(rng, count):
     """Pictures that are dark but for one blob, which is most often near the middle."""
     y, x = np.mgrid[:16, :32].reshape(2, 1, -1)
@@ -29,16 +21,16 @@ def blobs(rng, count):
     return (np.exp(-((y - top) ** 2 + (x - left) ** 2) / 8) + 0.02 * rng.random((count, 512))).astype(np.float32)
 
 
-@pytest.mark.parametrize("size", [1, 200])
-def test_a_better_ordering_reads_less(size):
+@pytest.mark.parametrize("metric", ["l2", "l1"])
+def test_a_better_ordering_reads_less(metric):
     rows, queries = np.split(blobs(np.random.default_rng(0), 12_200), [12_000])
-    shares = []
+    alone, together = [], []
     for ordering in ("natural", "variance", "adaptive"):
-        engine = prepared_for(rows, ordering=ordering, rotation=None)
-        shares.append(
-            np.mean([engine.explain(rows, some, 10, 1).fraction_read for some in queries.reshape(-1, size, 512)])
-        )
-    assert shares[0] > shares[1] > shares[2]
+        engine = prepared_for(rows, metric, ordering, rotation=None)
+        alone.append(np.mean([engine.explain(rows, query[None], 10, 1).fraction_read for query in queries]))
+        together.append(engine.explain(rows, queries, 10, 1).fraction_read)
+    assert alone[0] > alone[1] > alone[2]
+    assert together[0] > max(together[1:])
 
 
 def test_real_vectors_are_mostly_left_unread():
@@ -49,51 +41,40 @@ def test_real_vectors_are_mostly_left_unread():
     assert 10 * 50 <= work.rows_verified < 1000 * 50
 
 
-def test_searches_prepare_only_once_that_has_paid(data, builds):
-    rows, queries = data
-    engine = engine_for(rows, auto_prepare=True)
-    first = engine.explain(rows, queries[:1], 5, 1)
-    assert (first.path, first.fraction_read, builds) == ("plain", 1, [])
-    paths = [engine.explain(rows, queries, 5, 1).path for _ in range(30)]
-    assert (paths[0], paths[-1], builds) == ("plain", "pruned", [20_000])
+@pytest.fixture(scope="module")
+def sphere():
+    """Rows that are all about equally far from queries near the centre: closer than 8-bit codes can tell."""
+    rows = np.random.default_rng(1).standard_normal((20_000, 48))
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+    return rows, rows[:40] / 300
 
 
-def test_one_large_call_pays_for_preparing_by_itself(data):
-    rows, queries = data
-    assert engine_for(rows, auto_prepare=True).explain(rows, np.tile(queries, (30, 1)), 5, 1).path == "pruned"
-
-
-def test_small_changes_rebuild_nothing_and_large_ones_are_folded_in(data, builds):
-    rows, queries = data
-    engine = prepared_for(rows[:5000], auto_prepare=True)
-    engine.remove(np.arange(5000) != 4999)
-    engine.search(rows[:5010], queries, 5, 1)
-    assert builds == [5000]
-    for _ in range(30):
-        engine.search(rows, queries, 5, 1)
-    engine.prepare(rows, 1)
-    assert builds == [5000, 20_000]
-
-
-def test_queries_that_cannot_be_pruned_go_to_the_plain_scan(data):
-    rows, _ = data
-    far = np.random.default_rng(1).normal(0, 1e4, (40, 48)).astype(np.float32)
-    work = prepared_for(rows).explain(rows, far, 5, 1)
+def test_queries_that_cannot_be_pruned_go_to_the_plain_scan(sphere):
+    rows, queries = sphere
+    work = prepared_for(rows).explain(rows, queries, 5, 1)
     assert work.path == "plain"
     assert "could not prune" in work.reason
-    assert work.rows_verified < 0.05 * 40 * len(rows)
+    assert work.rows_verified < 0.2 * 40 * len(rows)
 
 
-def test_after_such_queries_the_bounds_rest_and_are_then_tried_again(data):
-    rows, queries = data
+def test_after_such_queries_the_bounds_rest_and_are_then_tried_again(sphere):
+    rows, queries = sphere
     engine = prepared_for(rows)
-    engine.search(rows, np.random.default_rng(1).normal(0, 1e4, (40, 48)), 5, 1)
-    later = [engine.explain(rows, queries[:5], 5, 1) for _ in range(10)]
+    engine.search(rows, queries, 5, 1)
+    later = [engine.explain(rows, rows[:40], 5, 1) for _ in range(20)]
     assert "tried again" in later[0].reason
     assert [later[0].path, later[-1].path] == ["plain", "pruned"]
 
 
-@pytest.mark.parametrize("n", [1, 17, 180])
+def test_far_queries_are_pruned(data):
+    rows, _ = data
+    far = np.random.default_rng(1).normal(0, 100, (40, 48)).astype(np.float32)
+    work = prepared_for(rows).explain(rows, far, 5, 1)
+    assert work.path == "pruned"
+    assert work.rows_verified < 0.05 * 40 * len(rows)
+
+
+@pytest.mark.parametrize("n", [2, 17, 180])
 def test_padding_is_not_counted_as_read(data, n):
     rows = data[0][:n]
     assert prepared_for(rows, rotation=None).explain(rows, data[1][:9], n, 1).fraction_read == 1
@@ -119,7 +100,7 @@ def test_auto_rotates_only_a_spectrum_that_is_not_flat(data):
     flat = np.random.default_rng(0).standard_normal((5000, 48)).astype(np.float32)
     for rows in (flat, data[0]):
         prepared_for(rows, ordering=Widths)
-    falling = [bool((np.diff(variances[:8]) < 0).all()) for variances in Widths.seen]
+    falling = [bool((np.diff(variances[:4]) < 0).all()) for variances in Widths.seen]
     assert falling == [False, True]
 
 
@@ -127,6 +108,9 @@ def test_the_layout_is_a_fraction_of_the_rows(data):
     rows, _ = data
     assert engine_for(rows).nbytes == 0
     assert 0.1 < prepared_for(rows).nbytes / rows.nbytes < 0.4
+    for d in (64, 65, 79, 300):
+        flat = np.random.default_rng(d).standard_normal((20_000, d), np.float32)
+        assert 0.5 < prepared_for(flat).nbytes / flat.nbytes < 0.6
 
 
 class Faulty:

@@ -28,7 +28,9 @@ def draw(rows: np.ndarray, count: int, stream: np.random.RandomState | None = No
 
 def reading_orders(ordering: FittedOrdering, queries: np.ndarray) -> np.ndarray:
     """Return each query's columns from the highest score down."""
-    return np.argsort(-ordering.scores(queries.view()), axis=1, kind="stable")
+    return np.argsort(
+        -np.broadcast_to(ordering.scores(queries.view()), queries.shape).astype(np.float32), axis=1, kind="stable"
+    )
 
 
 def scan(rows: np.ndarray, queries: np.ndarray, orders: np.ndarray, k: int, abandon: bool = True) -> Found:

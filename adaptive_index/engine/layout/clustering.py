@@ -1,12 +1,15 @@
-"""Puts similar rows side by side, so that a tile or a block is abandoned as one. It affects speed alone."""
+"""Puts similar rows side by side, so that a strip or a block is abandoned as one. It affects speed alone."""
 
 import numpy as np
 
-from . import simd
-from .compiling import kernel, step
-from .selecting import HIGHEST_KEY, count_up_to, cutoff
-from .simd import LANES
-from .threads import run
+from ..kernels import simd
+from ..kernels.arrays import FloatMatrix, Ints, Longs
+from ..kernels.compiling import step
+from ..kernels.loading import PRUNED_KERNELS
+from ..kernels.selecting import HIGHEST_KEY, count_up_to, cutoff
+from ..kernels.simd import LANES
+from ..threads import run
+from .format import STRIP
 
 _SAMPLE = 256
 _POWER_STEPS, _TWO_MEANS_STEPS = 2, 3
@@ -15,47 +18,61 @@ _POWER_STEPS, _TWO_MEANS_STEPS = 2, 3
 def split_into_blocks(
     points: np.ndarray, ids: np.ndarray, most: int, threads: int, stop: np.ndarray
 ) -> list[np.ndarray]:
-    """Return groups of at most `most` ids. Cuts follow gaps in the data, so the sizes vary."""
+    """Return groups of at most `most` ids, each in ascending order. Cuts follow gaps in the data, so sizes vary."""
 
     def split(group: np.ndarray) -> list[np.ndarray]:
         return [group] if len(group) <= most else np.split(group, [_split(points, group, 1, len(group))])
 
     groups = [ids]
     while max(map(len, groups)) > most:
-        groups = [half for halves in run(split, groups, threads, stop) for half in halves]
+        halves = run(split, groups, threads, stop)
+        if stop[0]:
+            return []
+        groups = [half for both in halves for half in both]
     return groups
 
 
-def order_into_tiles(points: np.ndarray) -> np.ndarray:
-    """Return an order of the points in which each run of 16 is close together."""
-    order = np.arange(len(points))
-    _split(points, order, LANES, LANES)
-    return order
+def order_into_strips(points: np.ndarray, ids: np.ndarray) -> None:
+    """Reorder the ids so that each strip's points are close together."""
+    _split(points, ids, STRIP, STRIP)
 
 
-@kernel
-def _split(points: np.ndarray, ids: np.ndarray, granule: int, smallest: int) -> int:
-    """Split `ids` in place at a multiple of `granule`, and go on in parts above `smallest`. Return the first cut."""
+def _split(points: np.ndarray, ids: np.ndarray, multiple: int, smallest: int) -> int:
     keys, spare = np.empty(len(ids) + LANES, np.int32), np.empty(len(ids) + 1, np.int64)
-    vectors = np.empty((3, points.shape[1]), np.float32)
-    pending = [(0, len(ids))]
-    first_cut = 0
-    while pending:
-        start, stop = pending.pop()
-        cut = start + _bisect(points, ids[start:stop], granule, vectors, keys, spare)
-        first_cut = first_cut or cut
-        for part in ((start, cut), (cut, stop)):
-            if part[1] - part[0] > smallest:
-                pending.append(part)
+    vectors, ends = np.empty((3, points.shape[1]), np.float32), np.empty(len(ids) // max(smallest, 1) + 2, np.int64)
+    return _split_again_and_again(points, ids, multiple, smallest, vectors, keys, spare, ends)
+
+
+@PRUNED_KERNELS.kernel
+def _split_again_and_again(
+    points: FloatMatrix,
+    ids: Longs,
+    multiple: int,
+    smallest: int,
+    vectors: FloatMatrix,
+    keys: Ints,
+    spare: Longs,
+    ends: Longs,
+) -> int:
+    """Split `ids` in place at a multiple of `multiple`, and go on in parts above `smallest`. Return the first cut."""
+    start, depth, first_cut = 0, 0, 0
+    ends[0] = len(ids)
+    while depth >= 0:
+        if first_cut and ends[depth] - start <= smallest:
+            start, depth = ends[depth], depth - 1
+        else:
+            cut = start + _bisect(points, ids[start : ends[depth]], multiple, vectors, keys, spare)
+            first_cut, depth = first_cut or max(cut, 1), depth + 1
+            ends[depth] = cut
     return first_cut
 
 
 @step
 def _bisect(
-    points: np.ndarray, ids: np.ndarray, granule: int, vectors: np.ndarray, keys: np.ndarray, spare: np.ndarray
+    points: np.ndarray, ids: np.ndarray, multiple: int, vectors: np.ndarray, keys: np.ndarray, spare: np.ndarray
 ) -> int:
     size = len(ids)
-    if size <= granule:
+    if size <= multiple:
         return size
     mean, direction = vectors[0], vectors[1]
     boundary = _find_direction(points, ids[:: 1 + size // min(_SAMPLE, 24 + size // 8)], mean, direction, vectors[2])
@@ -64,7 +81,7 @@ def _bisect(
     simd.store(keys, size, simd.repeat(np.int32(HIGHEST_KEY)))
     # A lopsided cut is limited, which bounds the depth.
     left = min(max(count_up_to(keys, size, 0), size // 8), size - size // 8)
-    left = max(1, min((left + granule // 2) // granule, (size - 1) // granule)) * granule
+    left = max(1, min((left + multiple // 2) // multiple, (size - 1) // multiple)) * multiple
     limit = cutoff(keys, size, -HIGHEST_KEY, HIGHEST_KEY - 1, left, left)
     ties = left - count_up_to(keys, size, limit - 1)
     lefts = rights = 0

@@ -1,0 +1,1 @@
+"""The plain scan, its numpy twin, and the stages of the pruned scan."""

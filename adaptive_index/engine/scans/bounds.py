@@ -1,0 +1,89 @@
+"""The bounds of the pruned scan: from a query's threshold to distances in a block, and back. docs/scan.md derives them.
+
+Invariant: no row of the answer has a bound above `strip_limit`, nor a lower score bound above the threshold.
+"""
+
+import numpy as np
+
+from ..kernels import simd
+from ..kernels.compiling import step
+from ..kernels.simd import LANES
+from ..layout.allowances import Allowances
+from ..metric import INNER_PRODUCT, L1
+from .state import Scan
+
+
+@step
+def write_offset(centred: np.ndarray, gain: float, centre: np.ndarray, offset: np.ndarray) -> float:
+    """Write the vector from a block's centre to the query, and return its squared length."""
+    squares = simd.repeat(np.float32(0))
+    for j in range(0, len(centre), LANES):
+        values = simd.load(centred, j) * gain - simd.load(centre, j)
+        simd.store(offset, j, values)
+        squares = simd.multiply_add(values, values, squares)
+    return simd.total(squares)
+
+
+@step
+def open_visit(scan: Scan, number: int, query: int, visit: np.record) -> bool:
+    """Describe a query's visit to a block. Return False if the block is out of its reach."""
+    kind, gain, allow = scan.problem.kind, scan.segment.gains[number], scan.allow
+    length = gain if kind == INNER_PRODUCT else scan.queries.lengths[query] * scan.task.scale
+    rounding = allow.position * (length + scan.segment.blocks[number].centre_length) + allow.least_distance
+    visit.query, visit.rounding = query, rounding * np.sqrt(scan.problem.rows.d) if kind == L1 else rounding
+    visit.read_square = visit.code_error = 0.0
+    visit.square = write_offset(scan.queries.centred[query], gain, scan.segment.centres[number], scan.scratch.offset)
+    return update_radius(scan, number, visit)
+
+
+@step
+def update_radius(scan: Scan, number: int, visit: np.record) -> bool:
+    """Bring the radius up to date with the threshold. Return False if no row of the block can be in the answer."""
+    kind, scale, threshold = scan.problem.kind, scan.task.scale, scan.collector.thresholds[visit.query]
+    if kind == INNER_PRODUCT:
+        # With y = gain * q / |q|, the lifted distance is gain^2 - |x|^2 + |x - y|^2 = 2 gain^2 - 2 x.y.
+        gain = np.float64(scan.segment.gains[number])
+        square = 2 * gain * (gain + threshold * scale / scan.queries.lengths[visit.query])
+        radius = np.sqrt(max(square, 0.0))
+    else:
+        square, radius = threshold, (threshold if kind == L1 else np.sqrt(threshold)) * scale
+    visit.radius = (radius + visit.rounding) * (1 + scan.allow.relative)
+    return square >= 0
+
+
+@step
+def strip_limit(is_l1: bool, radius: float, error: float, allow: Allowances) -> float:
+    """Return the largest first-stage bound that a row of the answer can have, in a strip with this coding error."""
+    distance = radius + allow.column_coding * error
+    return distance if is_l1 else distance * distance
+
+
+@step
+def rest_length(visit: np.record, allow: Allowances) -> float:
+    """Return at least the length of the query's offset outside the columns read so far."""
+    rounding = allow.cancellation * visit.square + 2 * visit.rounding * (np.sqrt(visit.square) + visit.rounding)
+    return np.sqrt(max(visit.square - visit.read_square, 0.0) + rounding)
+
+
+@step
+def query_terms(visit: np.record, allow: Allowances) -> tuple[float, float]:
+    """Return a and b: the query's part of a bound is a - (b + cancellation * reach) * reach, for a strip's reach."""
+    moved = allow.query_coding * np.sqrt(visit.code_error) + visit.rounding
+    return (1 - allow.cancellation) * visit.square, 2 * (moved + allow.cancellation * np.sqrt(visit.square))
+
+
+@step
+def score_range(
+    scan: Scan, number: int, visit: np.record, distance: float, error: float, lift: float
+) -> tuple[float, float]:
+    """Return the least and the greatest score of a row whose row codes lie at this distance from the query."""
+    kind, scale, relative = scan.problem.kind, scan.task.scale, scan.allow.relative
+    low = max(distance * (1 - relative) - error - visit.rounding, 0.0)
+    high = distance * (1 + relative) + error + visit.rounding
+    if kind == L1:
+        return low / scale, high / scale
+    if kind != INNER_PRODUCT:
+        return (low / scale) ** 2, (high / scale) ** 2
+    gain, length = np.float64(scan.segment.gains[number]), scan.queries.lengths[visit.query] / scale
+    low, high = low * low + lift * (1 - relative) - visit.rounding**2, high * high + lift * (1 + relative)
+    return (low / (2 * gain) - gain) * length, (high / (2 * gain) - gain) * length

@@ -1,0 +1,176 @@
+"""What the stages of the pruned scan share: the queries in the basis, their progress, and a thread's working memory."""
+
+import threading
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from ..kernels.arrays import (
+    Bools,
+    ByteMatrix,
+    DoubleMatrix,
+    Doubles,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+    LongMatrix,
+    Longs,
+    aligned_zeros,
+)
+from ..kernels.collecting import Collector
+from ..kernels.scoring import Problem
+from ..kernels.simd import LANES, padded
+from ..layout.allowances import Allowances
+from ..layout.format import LARGEST_BLOCK, STRIP, WIDEST, Segment
+from ..tuning import ScanTuning
+
+GROUP = 6  # queries that are multiplied with a head at once
+WIDTH_CLASSES = 32
+WORDS_STRIDE = WIDEST // 4 + LANES  # a constant, so that one register addresses the words of a whole group
+
+PROGRESS = np.dtype(
+    [
+        ("done", np.int64),  # the blocks up to this key have been visited
+        ("blocks", np.int64),  # how many it will have visited, unless more are ruled out
+        ("visited", np.int64),
+        ("wasted", np.float64),  # nanoseconds spent on survivors that did not enter the answer
+        ("candidates", np.int64),
+        ("first_pass", np.int64),  # how many columns to read before the first test
+    ]
+)
+# One query in one block. Its offset is the vector from the block's centre to it.
+VISIT = np.dtype(
+    [
+        ("query", np.int64),
+        ("square", np.float64),  # of its offset
+        ("rounding", np.float64),  # how far float32 can have moved the offset
+        ("radius", np.float64),  # no row of the answer is further from it
+        ("read_square", np.float64),  # the part of `square` in the columns read so far. Under L1, what clipping hides
+        ("code_error", np.float64),  # its squared distance from its codes in those columns. Under L1, the distance
+        ("width_class", np.int64),
+    ]
+)
+
+
+class Queries(NamedTuple):
+    centred: FloatMatrix  # see `Projected`
+    points: FloatMatrix
+    lengths: Doubles
+    orders: LongMatrix  # (queries or 1, width): the columns by ascending score, so the last is read first
+    shared_order: Longs  # the same for the whole batch
+    given_up: Bools  # (queries,), shared by all threads: the query is left to the plain scan
+
+
+class Task(NamedTuple):
+    """One thread's part of the scan of one segment."""
+
+    first_row: int  # the position of the segment's first row
+    allowed: Bools  # a flag for each position, or empty if all are allowed
+    scale: float  # of the basis
+    lead: Longs
+    part: int  # it takes the blocks whose number is `part` modulo `parts`
+    parts: int
+    budget: float  # nanoseconds: wasting this much on survivors costs a query as much as the plain scan
+    refining_cost: float
+    verifying_cost: float
+
+
+class QueryState(NamedTuple):
+    progress: Annotated[np.ndarray, PROGRESS, 1]
+    visits: Annotated[np.ndarray, VISIT, 1]  # those of the block in hand
+    sequence: IntMatrix  # (2, queries): the queries that want any of 16 blocks, and the visits by falling width
+    wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
+    nearness: Floats  # (padded blocks,), for the query in hand
+    upper_bounds: DoubleMatrix  # (queries, k): a heap of the lowest so far, with the highest first
+    lower_bounds: DoubleMatrix  # (queries, capacity): of the candidates, which wait to be verified
+    candidates: IntMatrix  # (queries, capacity): their positions in the segment
+
+
+class Scratch(NamedTuple):
+    """Working memory for the block in hand. It lasts from one search to the next."""
+
+    live: LongMatrix  # (GROUP + 1, strips): for each query of a group, a bit for each slot that is not ruled out
+    live_bytes: ByteMatrix  # the same memory
+    bounds: FloatMatrix  # (GROUP, slots): lower bounds, kept only while a query has no threshold
+    sums: Floats  # per slot: a lone query's bound so far, without the unread columns; or a head's row terms
+    rest_squares: Floats  # per slot: the squared length of the unread columns
+    active: Longs  # the strips that a lone query goes on reading
+    slots: Ints  # survivors
+    offset: Floats  # (padded d,): the query's offset, unrotated
+    gathered: Floats  # the query's offset in the columns in hand
+    lines: Longs  # where each column starts in the block, in the order of reading
+    words: Ints  # (GROUP * WORDS_STRIDE,): the queries' codes
+    starts: IntMatrix  # (runs, GROUP): where a head's sums start, to cancel the rows' bias
+    head: Ints  # packed words
+    rest_lengths: Floats  # for each 16 columns of the head and each slot: the length of the columns after them
+    slot_run_squares: Ints  # per slot: the sum of its squared codes in the head's last run
+    run_squares: Floats  # for each 16 columns of the head: the largest such sum up to there
+    factors: FloatMatrix  # (8, LANES): per query of a group, the numbers that turn its sums into bounds
+    widths: Floats  # (WIDTH_CLASSES,): the head's width for each class of visit
+    class_starts: Longs  # (WIDTH_CLASSES + 1,)
+
+
+class Scan(NamedTuple):
+    """All that the pruned scan's kernel is given."""
+
+    problem: Problem
+    segment: Segment
+    queries: Queries
+    task: Task
+    state: QueryState
+    scratch: Scratch
+    collector: Collector
+    allow: Allowances
+    tuning: ScanTuning
+
+
+def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
+    blocks, capacity = len(segment.gains), 2 * k + 128
+    return QueryState(
+        np.empty(queries, PROGRESS),
+        np.empty(queries, VISIT),
+        np.empty((2, queries), np.int32),
+        np.empty((blocks // LANES, queries), np.uint16),
+        np.empty(blocks, np.float32),
+        np.empty((queries, k)),
+        np.empty((queries, capacity)),
+        np.empty((queries, capacity), np.int32),
+    )
+
+
+_this_thread = threading.local()
+
+
+def thread_scratch(d: int) -> Scratch:
+    """Return this thread's working memory. No Python code runs while a kernel uses it, so it is never shared."""
+    scratch: Scratch | None = getattr(_this_thread, "scratch", None)
+    if scratch is None or len(scratch.offset) < d:
+        scratch = _this_thread.scratch = _new_scratch(padded(d))
+    return scratch
+
+
+def _new_scratch(d: int) -> Scratch:
+    slots, strips = LARGEST_BLOCK, LARGEST_BLOCK // STRIP
+    live = aligned_zeros((GROUP + 1, strips), np.int64)
+    return Scratch(
+        live=live,
+        live_bytes=live.view(np.int8),
+        bounds=aligned_zeros((GROUP, slots + LANES), np.float32),
+        sums=aligned_zeros(slots + LANES, np.float32),
+        rest_squares=aligned_zeros(slots, np.float32),
+        active=aligned_zeros(strips + 1, np.int64),
+        slots=aligned_zeros(slots + 1, np.int32),
+        offset=aligned_zeros(d, np.float32),
+        gathered=aligned_zeros(d + LANES, np.float32),
+        lines=aligned_zeros(d, np.int64),
+        words=aligned_zeros(GROUP * WORDS_STRIDE, np.int32),
+        starts=aligned_zeros((d // LANES, GROUP), np.int32),
+        head=aligned_zeros(slots * (d // 4 + 1), np.int32),
+        rest_lengths=aligned_zeros(d // LANES * slots, np.float32),
+        slot_run_squares=aligned_zeros(slots, np.int32),
+        run_squares=aligned_zeros(d // LANES, np.float32),
+        factors=aligned_zeros((8, LANES), np.float32),
+        widths=aligned_zeros(WIDTH_CLASSES, np.float32),
+        class_starts=aligned_zeros(WIDTH_CLASSES + 1, np.int64),
+    )
