@@ -15,7 +15,11 @@ from adaptive_index.neighbors import (
     KNeighborsRegressor,
     KNeighborsTransformer,
     NearestNeighbors,
+    information_gain,
+    ncd,
+    odds_ratio,
 )
+from tests.neighbors import stored_models
 
 # pickle.dumps(fitted_models(), protocol=4), from release 0.1.0. Never write it again: add a file for a new layout.
 STORED = Path(__file__).parent / "estimators-0.1.0.pickle"
@@ -69,3 +73,21 @@ def test_a_pickle_keeps_the_metric_that_was_fitted():
     model = NearestNeighbors(metric="cosine").fit(X)
     expected = model.kneighbors(X)
     assert_array_equal(pickle.loads(pickle.dumps(model.set_params(metric="l1"))).kneighbors(X), expected)
+
+
+STORED_FILES = {"every-kind-0.1.0.pickle": stored_models.models_of_0_1_0}
+
+
+@pytest.mark.parametrize(("file", "make_models"), STORED_FILES.items(), ids=list(STORED_FILES))
+def test_stored_models_give_the_answers_that_they_gave_when_they_were_stored(file, make_models):
+    stored, fresh = pickle.loads((STORED.parent / "stored" / file).read_bytes()), make_models()
+    assert stored["models"].keys() == fresh.keys()
+    for name, (model, queries) in fresh.items():
+        loaded = stored["models"][name]
+        assert (type(loaded), loaded.get_params()) == (type(model), model.get_params())
+        for candidate in (loaded, model):
+            for found, expected in zip(stored_models.answers(candidate, queries), stored["answers"][name], strict=True):
+                compare = assert_allclose if expected.dtype.kind == "f" else assert_array_equal
+                compare(found, expected, err_msg=name, strict=True)
+    assert stored["functions"] == [information_gain, odds_ratio, ncd]
+    assert_array_equal(stored["unfitted"].fit(X, Y).predict(X), KNeighborsClassifier(3).fit(X, Y).predict(X))
