@@ -9,6 +9,7 @@ Columns are standardised, and each table is split into a training half and a tes
 
 import argparse
 import csv
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,12 +27,35 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from adaptive_index.harness.timing import held_to, interleaved
-from adaptive_index.neighbors import CNN, CRR, DROP3, ENN, ICF, KNeighborsClassifier
+from adaptive_index.neighbors import (
+    CNN,
+    CRR,
+    DROP1,
+    DROP2,
+    DROP3,
+    DROP4,
+    DROP5,
+    ENN,
+    FCNN,
+    IB2,
+    IB3,
+    ICF,
+    RNN,
+    SNN,
+    KNeighborsClassifier,
+)
 
 K = 5
 TIMED_K = 50  # as in the survey's timings
 TREES = [1, 2, 4, 8, 16, 32]
 FEWEST_ROWS = 2 * TIMED_K
+# Each family of selectors has a colour, and each of its members a marker.
+FAMILIES = [
+    [CNN(random_state=0), RNN(random_state=0), FCNN(), IB2(random_state=0), IB3(random_state=0)],
+    [CRR(), ICF(), SNN()],
+    [DROP1(), DROP2(), DROP3(), DROP4(), DROP5()],
+    [ENN()],
+]
 
 
 @dataclass
@@ -127,9 +151,16 @@ def variance(axes, data):
 
 def rows_kept(axes, data):
     axes.axhline(data.accuracy(), color="0.4", linestyle="--", label="all rows")
-    for selector, marker in zip([CNN(random_state=0), CRR(), ENN(), ICF(), DROP3()], "os^vD", strict=True):
-        kept = selector.fit(data.train, data.train_labels).sample_indices_
-        axes.plot(len(kept) / len(data.train), data.accuracy(kept), marker, label=type(selector).__name__)
+    for colour, family in enumerate(FAMILIES):
+        for selector, marker in zip(family, "os^vD", strict=False):
+            name = type(selector).__name__
+            try:
+                kept = selector.fit(data.train, data.train_labels).sample_indices_
+            except (ValueError, TimeoutError) as error:  # SNN and IB3 have limits
+                print(f"{axes.get_title()} is drawn without {name}: {error}", file=sys.stderr)
+                continue
+            share = len(kept) / len(data.train)
+            axes.plot(share, data.accuracy(kept), marker, color=f"C{colour}", fillstyle="none", label=name)
     axes.set(xlabel="training rows kept", xlim=(-0.04, 1.04))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     label_accuracy(axes)
@@ -169,9 +200,9 @@ def main():
             size = f"{len(data.train) + len(data.test):,} x {data.train.shape[1]}"
             axes.set_title(f"{table} ({size})", parse_math=False)
             draw(axes, data)
-        handles, labels = axes.get_legend_handles_labels()
-        if handles:
-            figure.legend(handles, labels, loc="outside lower center", ncols=len(handles))
+        legend = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
+        if legend:
+            figure.legend(legend.values(), legend, loc="outside lower center", ncols=min(len(legend), 5))
         figure.savefig(options.pictures / f"{name}.png")
         print(options.pictures / f"{name}.png")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_index.neighbors.search import batches
+from adaptive_index.neighbors.batching import batches
 
 
 def check_weights(weights: Any, distance_power: Any) -> None:

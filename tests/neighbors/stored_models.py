@@ -44,6 +44,33 @@ def models_of_0_1_0():
     }
 
 
+def models_after_0_1_0():
+    """Return the kinds that came later, and one of each older class, since those now live in other modules."""
+    selectors = [
+        *(kind(random_state=0) for kind in (ours.CNN, ours.RNN, ours.IB2, ours.IB3)),
+        *(kind() for kind in (ours.CRR, ours.ICF, ours.ENN, ours.FCNN)),
+        *(kind() for kind in (ours.DROP1, ours.DROP2, ours.DROP3, ours.DROP4, ours.DROP5)),
+    ]
+    series, asked = 6 * X[:, :5] - 1, 6 * QUERIES[:, :5] - 1
+    estimators = [
+        ours.KNeighborsClassifier(),
+        ours.KNeighborsRegressor(),
+        ours.KNeighborsTransformer(),
+        ours.RadiusNeighborsClassifier(0.3, outlier_label="most_frequent"),
+        ours.RadiusNeighborsRegressor(0.6, weights="distance"),
+        ours.RadiusNeighborsTransformer(radius=0.3),
+        ours.LocalOutlierFactor(5, novelty=True),
+    ]
+    return {
+        **{
+            metric: (ours.NearestNeighbors(metric=metric, metric_params={"word_length": 4}).fit(series), asked)
+            for metric in ("sax", "sfa")
+        },
+        **{type(model).__name__: (model.fit(X, Y), QUERIES) for model in (*estimators, *selectors)},
+        "SNN": (ours.SNN().fit([[0], [4], [7], [11]], [0, 0, 1, 1]), None),  # one smallest cover
+    }
+
+
 def answers(model, queries):
     """Return all that the model says about the queries, as a list of arrays."""
     if hasattr(model, "fit_resample"):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from adaptive_index.neighbors import KNeighborsClassifier, ncd
-from adaptive_index.neighbors.compression import COMPRESSORS
+from adaptive_index.neighbors.measures.compression import COMPRESSORS
 
 TEXTS = ["the cat sat on the mat " * 3, "Grüße aus Köln", "", "buy cheap pills now, cheap pills"]
 

@@ -1,14 +1,19 @@
+import inspect
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 import sklearn.neighbors as theirs
+from imblearn.under_sampling import CondensedNearestNeighbour, OneSidedSelection
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.cluster import DBSCAN
-from sklearn.datasets import load_wine, make_blobs
+from sklearn.datasets import load_sample_image, load_wine, make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.manifold import TSNE, Isomap, trustworthiness
 from sklearn.model_selection import GridSearchCV
@@ -19,9 +24,14 @@ from threadpoolctl import threadpool_limits
 
 import adaptive_index.neighbors as ours
 from adaptive_index.engine import Engine
+from adaptive_index.neighbors.estimators import queries as queries_module
 from tests import oracle
 
-NAMES = ["NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"]
+NAMES = [
+    "NearestNeighbors",
+    "LocalOutlierFactor",
+    *(f"{kind}Neighbors{job}" for kind in ("K", "Radius") for job in ("Classifier", "Regressor", "Transformer")),
+]
 
 rng = np.random.default_rng(0)
 X, QUERIES = rng.normal(size=(120, 5)), rng.normal(size=(30, 5))
@@ -29,11 +39,13 @@ LABELS, TARGETS = rng.integers(0, 3, (120, 2)), rng.normal(size=(120, 2))
 
 
 @pytest.mark.filterwarnings("ignore:Precomputed sparse input was not sorted")
+@pytest.mark.filterwarnings("ignore:n_neighbors .* is greater than", "ignore:One or more samples have no neighbors")
 @parametrize_with_checks(
     [
         *(getattr(ours, name)() for name in NAMES),
         ours.KNeighborsClassifier(metric="precomputed"),
         ours.KNeighborsRegressor(metric="precomputed"),
+        ours.LocalOutlierFactor(novelty=True),
     ],
 )
 def test_scikit_learns_checks(estimator, check):
@@ -45,8 +57,52 @@ def test_arguments_and_fitted_attributes_are_the_twins(name):
     mine, twin = getattr(ours, name)().fit(X, LABELS[:, 0]), getattr(theirs, name)().fit(X, LABELS[:, 0])
     assert twin.get_params().items() <= mine.get_params().items()
     for attribute in [key for key in vars(twin) if key.endswith("_")]:
-        assert_array_equal(getattr(mine, attribute), getattr(twin, attribute))
+        expected = getattr(twin, attribute)
+        compare = assert_allclose if np.asarray(expected).dtype.kind == "f" else assert_array_equal
+        compare(getattr(mine, attribute), expected)
+    assert isinstance(mine, type(twin))
     check_dataframe_column_names_consistency(name, getattr(ours, name)())
+
+
+def test_no_name_of_scikit_learns_module_is_missing():
+    assert set(theirs.__all__) <= set(ours.__all__) <= set(vars(ours))
+
+
+@pytest.mark.parametrize("name", [name for name in ours.__all__ if name in NAMES or name not in theirs.__all__])
+def test_help_describes_every_argument(name):
+    documented = getattr(ours, name)
+    for argument in inspect.signature(documented).parameters:
+        assert f"\n    {argument}: " in inspect.getdoc(documented)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_estimator_searches_with_the_engine(name, monkeypatch):
+    monkeypatch.setattr(Engine, "search", refuse_to_search)
+    monkeypatch.setattr(Engine, "range_search", refuse_to_search)
+    model = getattr(ours, name)()
+    ask = next(method for method in ("predict", "transform", "kneighbors") if hasattr(model, method))
+    with pytest.raises(InterruptedError):
+        getattr(model.fit(X, LABELS[:, 0]), ask)(X)
+
+
+def refuse_to_search(*args):
+    raise InterruptedError
+
+
+@pytest.mark.parametrize(
+    "holder", [theirs.KDTree, theirs.BallTree, theirs.NearestNeighbors().fit, ours.NearestNeighbors().fit]
+)
+def test_fit_takes_the_rows_of_a_tree_or_an_estimator(holder):
+    expected = ours.NearestNeighbors().fit(X).kneighbors(QUERIES)
+    assert_array_equal(ours.NearestNeighbors().fit(holder(X)).kneighbors(QUERIES), expected)
+
+
+def test_scikit_learn_gets_the_fitted_rows_and_never_their_encoded_form():
+    mine = ours.NearestNeighbors().fit(X)
+    assert_allclose(theirs.NearestNeighbors().fit(mine).kneighbors(QUERIES), mine.kneighbors(QUERIES))
+    weighted = ours.NearestNeighbors(metric_params={"w": np.arange(5)}).fit(X)
+    with pytest.raises(TypeError, match="Pass the rows themselves"):
+        ours.NearestNeighbors().fit(weighted)
 
 
 def assert_same_graph(mine, twin):
@@ -154,10 +210,10 @@ def test_a_search_large_enough_to_prune_is_exact():
     generator = np.random.default_rng(2)
     rows = 1e6 + generator.normal(size=(20_000, 24)) * 0.6 ** np.arange(24)
     model = ours.NearestNeighbors().fit(rows)
-    distances, ids = model.kneighbors(rows)
-    assert model._search._engine.prepared
+    model._search._engine.prepare(model._rows, 1)
+    assert model._search._engine.explain(model._rows, rows[:20], 5, 1).path == "pruned"
     scores, expected = oracle.nearest(rows, rows[::1000], 5)
-    assert_array_equal((distances[::1000], ids[::1000]), (np.sqrt(scores), expected))
+    assert_array_equal(model.kneighbors(rows[::1000]), (np.sqrt(scores), expected))
 
 
 @pytest.mark.parametrize("weights", ["uniform", None, "distance", lambda d: 1 / (1 + d)])
@@ -172,6 +228,75 @@ def test_predictions_are_the_twins(weights, outputs, queries):
     mine, twin = (module.KNeighborsRegressor(4, weights=weights).fit(X, targets) for module in (ours, theirs))
     assert_allclose(mine.predict(queries), twin.predict(queries), strict=True)
     assert mine.score(None, targets) == pytest.approx(twin.score(None, targets))
+
+
+@pytest.mark.filterwarnings("ignore:One or more samples have no neighbors", "ignore:Outlier label")
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda d: 1 / (1 + d)])
+@pytest.mark.parametrize("outputs", [0, slice(None)], ids=["one output", "two outputs"])
+@pytest.mark.parametrize("queries", [np.vstack([QUERIES, X[:3], X[:1] + 50]), None], ids=["queries", "own rows"])
+def test_radius_predictions_are_the_twins(weights, outputs, queries):
+    for outlier_label in ("most_frequent", 7):
+        mine, twin = (
+            module.RadiusNeighborsClassifier(1.5, weights=weights, outlier_label=outlier_label).fit(
+                X, LABELS[:, outputs]
+            )
+            for module in (ours, theirs)
+        )
+        assert_array_equal(mine.predict(queries), twin.predict(queries), strict=True)
+        assert_allclose(mine.predict_proba(queries), twin.predict_proba(queries))
+    mine, twin = (
+        module.RadiusNeighborsRegressor(1.5, weights=weights).fit(X, TARGETS[:, outputs]) for module in (ours, theirs)
+    )
+    assert_allclose(mine.predict(queries), twin.predict(queries), strict=True)
+
+
+def test_an_empty_radius_is_an_error_or_nan_even_for_integer_targets():
+    with pytest.raises(ValueError, match="No neighbors found"):
+        ours.RadiusNeighborsClassifier().fit([[0], [1]], [3, 4]).predict([[9]])
+    with pytest.warns(UserWarning, match="no neighbors"):
+        assert_array_equal(ours.RadiusNeighborsRegressor().fit([[0], [1]], [3, 4]).predict([[9], [0]]), [np.nan, 3.5])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"contamination": 0.2, "p": 1}, {"metric": "cosine", "n_neighbors": 4}], ids=str
+)
+def test_outliers_are_the_twins(options):
+    assert_array_equal(*(module.LocalOutlierFactor(**options).fit_predict(X) for module in (ours, theirs)))
+    mine, twin = (module.LocalOutlierFactor(novelty=True, **options).fit(X) for module in (ours, theirs))
+    assert_allclose(mine.negative_outlier_factor_, twin.negative_outlier_factor_)
+    assert_allclose(mine.decision_function(2 * QUERIES), twin.decision_function(2 * QUERIES))
+    assert_array_equal(mine.predict(2 * QUERIES), twin.predict(2 * QUERIES))
+
+
+@pytest.mark.filterwarnings("error")
+def test_outliers_in_a_table_with_categories():
+    table = pd.DataFrame({"size": X[:, 0] / 10, "kind": np.array(["ant", "bee", "cat"])[LABELS[:, 0]]})
+    model = ours.LocalOutlierFactor(metric="mixed", novelty=True).fit(table)
+    assert model.predict(pd.DataFrame({"size": [0, 0], "kind": ["bee", "dog"]})).tolist() == [1, -1]
+
+
+def test_outlier_factors_of_small_integers_are_float64():
+    rows = rng.integers(0, 256, (50, 4))
+    factors = (ours.LocalOutlierFactor().fit(rows.astype(dtype)).negative_outlier_factor_ for dtype in ("u1", "f8"))
+    assert_array_equal(*factors, strict=True)
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(("Classifier", "Regressor"))])
+def test_sparse_targets_predict_as_dense_ones_do(name, container):
+    rows, targets = [[0.0], [5.0]], np.array([[1, 0, 1], [0, 1, 1]])
+    model = getattr(ours, name)(1).fit(rows, container(targets))
+    assert_array_equal(model.predict([[4.5], [0.5]]), targets[::-1])
+    if hasattr(model, "predict_proba"):
+        found, expected = model.predict_proba(rows), model.fit(rows, targets).predict_proba(rows)
+        assert [shares.tolist() for shares in found] == [shares.tolist() for shares in expected]
+
+
+@pytest.mark.parametrize("sampler", [CondensedNearestNeighbour, OneSidedSelection])
+def test_imbalanced_learn_takes_the_classifier(sampler):
+    mine, twin = (sampler(n_neighbors=module.KNeighborsClassifier(1), random_state=0) for module in (ours, theirs))
+    assert_array_equal(*(each.fit_resample(X, LABELS[:, 0])[0] for each in (mine, twin)))
+    assert type(mine.estimators_[0]) is ours.KNeighborsClassifier
 
 
 @pytest.mark.parametrize("dtype", ["category", "str", object])
@@ -221,7 +346,6 @@ def test_the_transformer_feeds_other_estimators():
     def fed(final, k):
         return make_pipeline(ours.KNeighborsTransformer(n_neighbors=k), final)
 
-    assert_array_equal(fed(DBSCAN(2, metric="precomputed"), 40).fit_predict(rows), DBSCAN(2).fit_predict(rows))
     isomap = fed(Isomap(n_neighbors=35, metric="precomputed"), 35).fit_transform(rows)
     assert_allclose(np.abs(isomap), np.abs(Isomap(n_neighbors=35).fit_transform(rows)), atol=1e-6)
     with threadpool_limits(1):
@@ -232,7 +356,60 @@ def test_the_transformer_feeds_other_estimators():
     assert_array_equal(*(module.KNeighborsTransformer().fit(X).get_feature_names_out() for module in (ours, theirs)))
 
 
+def test_the_radius_graph_gives_dbscans_own_clusters():
+    pixels = load_sample_image("china.jpg").reshape(-1, 3)[::20]
+    found = make_pipeline(ours.RadiusNeighborsTransformer(radius=6), DBSCAN(6, metric="precomputed")).fit_predict(
+        pixels
+    )
+    assert_array_equal(found, DBSCAN(6).fit_predict(pixels))
+
+
+@pytest.mark.parametrize("include_self", [False, True, "auto"])
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+@pytest.mark.parametrize("options", [{}, {"metric": "cosine"}, {"metric_params": {"w": np.arange(1, 6) / 9}}], ids=str)
+@pytest.mark.parametrize(("function", "size"), [("kneighbors_graph", 4), ("radius_neighbors_graph", 0.7)])
+def test_graph_functions_are_the_twins(function, size, options, mode, include_self, monkeypatch):
+    monkeypatch.setattr(queries_module, "RADIUS_QUERIES_AT_ONCE", 50)
+    arguments = {"mode": mode, "include_self": include_self, **options}
+    expected = getattr(theirs, function)(X, size, **arguments).sorted_indices()
+    fitted = ours.NearestNeighbors(**options).fit(pd.DataFrame(X, columns=list("abcde")))
+    for module, given in ((ours, X), (ours, fitted), (theirs, fitted)):
+        assert_same_graph(getattr(module, function)(given, size, **arguments).sorted_indices(), expected)
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_the_radius_transformer_is_the_twin(mode):
+    mine, twin = (module.RadiusNeighborsTransformer(mode=mode, radius=1.5).fit(X) for module in (ours, theirs))
+    assert_same_graph(*(model.transform(QUERIES).sorted_indices() for model in (mine, twin)))
+
+
+QUOTA = """
+import builtins, io, os
+real_open, real_exists, cpu_max = open, os.path.exists, "/sys/fs/cgroup/cpu.max"
+builtins.open = lambda path, *a, **k: io.StringIO("100000 100000") if path == cpu_max else real_open(path, *a, **k)
+os.path.exists = lambda path: path == cpu_max or real_exists(path)
+
+import faiss
+from adaptive_index.engine import Engine
+from adaptive_index.neighbors import NearestNeighbors
+
+faiss.omp_set_num_threads(8)
+Engine.search = lambda self, rows, queries, k, threads, allowed: print(threads) or exit()
+NearestNeighbors(n_neighbors=1).fit([[0], [1]]).kneighbors()
+"""
+
+
+@pytest.mark.parametrize(("variable", "threads"), [("", 1), ("8", 8)], ids=["quota", "OMP_NUM_THREADS overrides"])
+def test_the_default_threads_honour_a_containers_cpu_quota(variable, threads):
+    environment = {**os.environ, "OMP_NUM_THREADS": variable}
+    if not variable:
+        del environment["OMP_NUM_THREADS"]
+    done = subprocess.run([sys.executable, "-c", QUOTA], env=environment, capture_output=True, text=True)
+    assert done.stdout == f"{threads}\n", done.stderr
+
+
 def test_n_jobs_and_the_openmp_limit_set_the_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     threads, search = [], Engine.search
     monkeypatch.setattr(Engine, "search", lambda *args: threads.append(args[4]) or search(*args))
     ours.NearestNeighbors(n_jobs=3).fit(X).kneighbors()
@@ -265,6 +442,20 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was():
 
 
 @pytest.mark.parametrize(
+    ("model", "rows", "labels"),
+    [
+        (ours.RadiusNeighborsClassifier(9, outlier_label="none"), QUERIES, LABELS[:30, 0]),
+        (ours.LocalOutlierFactor(1, novelty=True), QUERIES[:1], None),
+    ],
+)
+def test_a_fit_that_fails_in_scikit_learns_code_leaves_the_estimator_as_it_was(model, rows, labels):
+    before = model.fit(X, np.array(["ants", "bees", "cats"])[LABELS[:, 0]]).predict(QUERIES)
+    with pytest.raises((TypeError, ValueError), match=r"outlier_label|n_samples = 1"):
+        model.fit(rows, labels)
+    assert_array_equal(model.predict(QUERIES), before)
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda model: model.kneighbors(QUERIES, 121), "n_neighbors <= n_samples_fit"),
@@ -277,6 +468,9 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was():
         (lambda model: model.radius_neighbors(QUERIES, np.nan), "radius"),
         (lambda model: model.radius_neighbors(QUERIES, [1, 2]), "radius"),
         (lambda model: model.radius_neighbors(QUERIES, 1, False, True), "return_distance"),
+        (lambda model: ours.kneighbors_graph(model, 3, metric="cosine"), "cosine for metric"),
+        (lambda model: ours.radius_neighbors_graph(X, 1, include_self="yes"), "include_self"),
+        (lambda model: model.set_params(radius=-1).fit(X), "radius"),
         (lambda model: model.set_params(algorithm="fast").fit(X), "algorithm"),
         (lambda model: model.set_params(n_jobs=0).fit(X).kneighbors(), "n_jobs"),
     ],

@@ -5,8 +5,11 @@ from runpy import run_path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_iris, load_wine, make_blobs
+
+from adaptive_index.neighbors import selection
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "survey.py"
 
@@ -29,6 +32,16 @@ def test_the_example_draws_four_pictures(tmp_path):
             pixels = np.asarray(picture.convert("RGB"))
         # Only the data are drawn in colour, and each table has one half of the picture.
         assert all(np.ptp(half, axis=2).any() for half in np.array_split(pixels, 2, axis=1))
+
+
+def test_a_selector_past_its_limit_is_left_out_with_a_message(tmp_path, capsys):
+    X, y = make_blobs(4400, centers=2, random_state=0)
+    np.savez(tmp_path / "large.npz", X=X, y=y)
+    example, axes = run_path(EXAMPLE), Figure().add_subplot()
+    example["rows_kept"](axes, example["read"](tmp_path / "large.npz"))
+    assert "without SNN: SNN takes at most" in capsys.readouterr().err
+    selectors = {name for name in selection.__all__ if name.isupper()}
+    assert set(axes.get_legend_handles_labels()[1]) == {"all rows", *selectors} - {"SNN"}
 
 
 def test_row_numbers_and_empty_rows_are_no_data(tmp_path):

@@ -1,6 +1,7 @@
 """The oracles here restate each method over a full matrix of distances, one row at a time."""
 
 import tracemalloc
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,33 @@ import pytest
 from imblearn.pipeline import make_pipeline
 from imblearn.under_sampling import EditedNearestNeighbours, RepeatedEditedNearestNeighbours
 from numpy.testing import assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import scale
 
-from adaptive_index.neighbors import CNN, CRR, DROP3, ENN, ICF, KNeighborsClassifier, condensing, dropping, search
-from adaptive_index.neighbors.cases import Cases
+from adaptive_index.neighbors import (
+    CNN,
+    CRR,
+    DROP1,
+    DROP2,
+    DROP3,
+    DROP4,
+    DROP5,
+    ENN,
+    FCNN,
+    IB2,
+    IB3,
+    ICF,
+    RNN,
+    SNN,
+    KNeighborsClassifier,
+    batching,
+)
+from adaptive_index.neighbors.selection import associates, competence, condensing, ib3
+from adaptive_index.neighbors.selection.cases import Cases
 
 
 def neighbours(D, row, kept, k):
@@ -37,15 +56,74 @@ def coverage_sets(D, y, kept):
     return {c: {x for x in kept if y[x] == y[c] and D[x, c] < enemy[x]} for c in kept}
 
 
-def cnn(D, y):
+def cnn(D, y, sweeps=np.inf):
     order = np.random.RandomState(0).permutation(len(y))
     kept, size = [order[0]], 0
-    while size < len(kept):
-        size = len(kept)
+    while size < len(kept) and sweeps:
+        size, sweeps = len(kept), sweeps - 1
         for row in order:
             if row not in kept and not correct(D, y, row, kept, 1):
                 kept.append(row)
     return kept
+
+
+def nearest(D, row, kept):
+    return min(kept, key=lambda other: (D[row, other], other))
+
+
+def rnn(D, y):
+    def right(kept):
+        return {row for row in range(len(y)) if kept and y[nearest(D, row, kept)] == y[row]}
+
+    kept = cnn(D, y)
+    for row in list(kept):
+        without = [other for other in kept if other != row]
+        if right(kept) <= right(without):
+            kept = without
+    return kept
+
+
+def fcnn(X, y):
+    D, kept = cdist(X, X), []
+    members = [np.flatnonzero(y == label) for label in np.unique(y)]
+    added = [rows[cdist([X[rows].mean(axis=0)], X[rows]).argmin()] for rows in members]
+    while added:
+        kept += added
+        cells = {p: [q for q in range(len(y)) if q not in kept and nearest(D, q, kept) == p] for p in kept}
+        enemies = {p: [q for q in cells[p] if y[q] != y[p]] for p in kept}
+        added = [nearest(D, p, enemies[p]) for p in kept if enemies[p]]
+    return kept
+
+
+def interval(outcomes, z):
+    if not outcomes:
+        return 0, 1
+    p, n = np.mean(outcomes), len(outcomes)
+    spread = z * np.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
+    return [(p + z**2 / (2 * n) + sign * spread) / (1 + z**2 / n) for sign in (-1, 1)]
+
+
+def ib3_twin(D, y):
+    random, records, seen = np.random.RandomState(0), {}, []
+
+    def frequency(row, z):
+        return interval([label == y[row] for label in seen], z)
+
+    def acceptable():
+        return [row for row, record in records.items() if interval(record, 0.9)[0] > frequency(row, 0.9)[1]]
+
+    for row in random.permutation(len(y)):
+        seen.append(y[row])
+        if records:
+            judge = nearest(D, row, acceptable()) if acceptable() else sorted(records)[random.randint(len(records))]
+            for other in [other for other in records if D[row, other] <= D[row, judge]]:
+                records[other].append(y[other] == y[row])
+                if interval(records[other], 0.7)[1] < frequency(other, 0.7)[0]:
+                    del records[other]
+            if y[judge] == y[row]:
+                continue
+        records[row] = []
+    return acceptable()
 
 
 def crr(D, y):
@@ -79,16 +157,42 @@ def icf(D, y):
         kept = staying
 
 
-def drop3(D, y, k=3):
-    kept = enn(D, y, sizes=(k,))
-    for row in sorted(kept, key=lambda row: -enemy_distance(D, y, row, kept)):
+def drop(D, y, kept, order, k=3, only_kept_count=False):
+    for row in order:
         without = [other for other in kept if other != row]
-        associates = [x for x in range(len(y)) if row in neighbours(D, x, kept, k)]
+        associates = [x for x in (kept if only_kept_count else range(len(y))) if row in neighbours(D, x, kept, k)]
         if sum(correct(D, y, x, without, k) - int(correct(D, y, x, kept, k)) for x in associates) >= 0:
             kept = without
+    return list(kept)
+
+
+def drop1(D, y, k=3):
+    return drop(D, y, range(len(y)), range(len(y)), k, only_kept_count=True)
+
+
+def drop2(D, y, k=3, kept=None):
+    kept = range(len(y)) if kept is None else kept
+    return drop(D, y, kept, sorted(kept, key=lambda row: -enemy_distance(D, y, row, kept)), k)
+
+
+def drop3(D, y, k=3):
+    return drop2(D, y, k, enn(D, y, sizes=(k,)))
+
+
+def drop4(D, y, k=3):
+    rows = range(len(y))
+    return drop2(D, y, k, drop(D, y, rows, [row for row in rows if not correct(D, y, row, rows, k)], k))
+
+
+def drop5(D, y, k=3):
+    rows = range(len(y))
+    kept = drop(D, y, rows, sorted(rows, key=lambda row: enemy_distance(D, y, row, rows)), k)
+    while (fewer := drop2(D, y, k, kept)) != kept:
+        kept = fewer
     return kept
 
 
+DROPS = [(DROP1, drop1), (DROP2, drop2), (DROP3, drop3), (DROP4, drop4), (DROP5, drop5)]
 METHODS = [
     pytest.param(CNN(random_state=0), cnn, id="CNN"),
     pytest.param(CRR(), crr, id="CRR"),
@@ -96,10 +200,16 @@ METHODS = [
     pytest.param(ENN(mode="repeated"), renn, id="repeated ENN"),
     pytest.param(ENN(4, mode="all-k"), lambda D, y: enn(D, y, sizes=(1, 2, 3, 4)), id="all-k ENN"),
     pytest.param(ICF(), icf, id="ICF"),
-    pytest.param(DROP3(), drop3, id="DROP3"),
+    pytest.param(IB2(random_state=0), lambda D, y: cnn(D, y, sweeps=1), id="IB2"),
+    pytest.param(IB3(random_state=0), ib3_twin, id="IB3"),
+    pytest.param(RNN(random_state=0), rnn, id="RNN"),
+    *(pytest.param(selector(), method, id=selector.__name__) for selector, method in DROPS),
     pytest.param(DROP3(1), lambda D, y: drop3(D, y, 1), id="DROP3 with k = 1"),
 ]
-SELECTORS = [CNN(random_state=0), CRR(), ENN(), ICF(), DROP3()]
+SELECTORS = [
+    *(selector(random_state=0) for selector in (CNN, RNN, IB2, IB3)),
+    *(selector() for selector in (CRR, ENN, ICF, SNN, FCNN, DROP1, DROP2, DROP3, DROP4, DROP5)),
+]
 
 
 def noisy_classes(seed, n=70):
@@ -111,8 +221,9 @@ def noisy_classes(seed, n=70):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(condensing, "BLOCK", 16)
-    monkeypatch.setattr(dropping, "SPARE", 2)
-    monkeypatch.setattr(search, "CELLS_AT_ONCE", 256)
+    monkeypatch.setattr(ib3, "BLOCK", 16)
+    monkeypatch.setattr(associates, "SPARE", 2)
+    monkeypatch.setattr(batching, "CELLS_AT_ONCE", 256)
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -148,7 +259,85 @@ def test_degenerate_tables_end(selector, method, X, y):
     assert clone(selector).fit(X, y).sample_indices_.tolist() == sorted(method(cdist(X, X), y))
 
 
-@pytest.mark.parametrize("selector", [CNN(random_state=1), CRR()], ids=str)
+@pytest.mark.parametrize("rounded", [False, True], ids=["distinct", "contradictory duplicates"])
+@pytest.mark.parametrize("seed", range(3))
+def test_fcnn_keeps_the_rows_of_its_definition(seed, rounded):
+    X, y = noisy_classes(seed)
+    X = np.round(X / 1.5) if rounded else X
+    assert FCNN().fit(X, y).sample_indices_.tolist() == sorted(fcnn(X, y))
+
+
+@pytest.mark.parametrize("rounded", [False, True], ids=["distinct", "contradictory duplicates"])
+@pytest.mark.parametrize("seed", range(4))
+def test_snn_keeps_a_smallest_cover(seed, rounded):
+    X, y = noisy_classes(seed, 30)
+    X = np.round(X) if rounded else X
+    covers = {row: covered | {row} for row, covered in coverage_sets(cdist(X, X), y, range(30)).items()}
+    kept = SNN().fit(X, y).sample_indices_
+    for label in range(3):
+        members, chosen = set(np.flatnonzero(y == label)), kept[y[kept] == label]
+        assert set().union(*map(covers.get, chosen)) == members
+        assert not any(
+            set().union(*map(covers.get, rows)) == members for rows in combinations(members, len(chosen) - 1)
+        )
+
+
+def test_snn_never_passes_off_an_unfinished_search(monkeypatch):
+    monkeypatch.setattr(competence, "SNN_SECONDS", 0)
+    with pytest.raises(TimeoutError, match="no smallest cover"):
+        SNN().fit(*noisy_classes(0, 600))
+
+
+@pytest.mark.parametrize(("selector", "rows", "limit"), [(SNN(), 2001, "1,000"), (IB3(), 50_001, "50,000")], ids=str)
+def test_a_table_past_the_limit_is_refused_before_any_search(selector, rows, limit, monkeypatch):
+    monkeypatch.setattr(type(selector), "_select", None)
+    with pytest.raises(ValueError, match=f"at most {limit} rows"):
+        selector.fit(np.zeros((rows, 1)), np.arange(rows) % 2)
+
+
+def test_the_twins_interval_is_wilsons():
+    expected = stats.binomtest(3, 10).proportion_ci(2 * stats.norm.cdf(0.9) - 1, "wilson")
+    assert interval([True] * 3 + [False] * 7, 0.9) == pytest.approx(list(expected))
+
+
+@pytest.mark.parametrize("selector", [IB3(random_state=0), DROP3(), DROP4(), DROP5()], ids=str)
+def test_noise_filters_keep_fewer_flipped_labels_than_ib2(selector):
+    rng = np.random.default_rng(0)
+    X, flipped = rng.random((1500, 2)), rng.random(1500) < 0.1
+    y = (X[:, 0] > 0.5) ^ flipped
+    filtered, unfiltered = (each.fit(X, y).sample_indices_ for each in (selector, IB2(random_state=0)))
+    assert flipped[filtered].sum() < flipped[unfiltered].sum() / 5
+    assert KNeighborsClassifier(3).fit(X[filtered], y[filtered]).score(X, y ^ flipped) > 0.9
+
+
+@pytest.mark.parametrize("selector", [DROP2(), DROP4(), DROP5()], ids=str)
+def test_dropping_never_lowers_the_leave_one_out_accuracy(selector):
+    X, y = noisy_classes(3, 150)
+    D, kept = cdist(X, X), selector.fit(X, y).sample_indices_
+    before, after = (sum(correct(D, y, row, voters, 3) for row in range(150)) for voters in (range(150), kept))
+    assert len(kept) < 75
+    assert after >= before
+
+
+def test_rnn_and_snn_keep_less_than_the_methods_that_they_improve():
+    X, y = noisy_classes(4, 600)
+    assert set(RNN(random_state=0).fit(X, y).sample_indices_) < set(CNN(random_state=0).fit(X, y).sample_indices_)
+    assert len(SNN().fit(X, y).sample_indices_) < len(CRR().fit(X, y).sample_indices_)
+
+
+@pytest.mark.parametrize("selector", SELECTORS, ids=str)
+@pytest.mark.parametrize("metric", ["cosine", "mixed", "dtw", "sax", "sfa", "canberra"])
+def test_each_selector_takes_each_kind_of_measure_and_zero_rows(selector, metric):
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 2
+    X = rng.normal(size=(60, 4)) / 3 + np.array([[1, 1, -1, -1], [-1, -1, 1, 1]])[y]
+    X[[7, 20]] = 0
+    rows, labels = clone(selector).set_params(metric=metric).fit_resample(X, y)
+    assert len(labels) < len(y)
+    assert KNeighborsClassifier(1, metric=metric).fit(rows, labels).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("selector", [CNN(random_state=1), RNN(random_state=1), FCNN(), CRR(), SNN()], ids=str)
 def test_condensed_rows_classify_every_training_row(selector):
     X, y = noisy_classes(0, 1500)
     rows, labels = selector.fit_resample(X, y)
@@ -189,7 +378,7 @@ def test_a_selector_is_a_step_of_an_imbalanced_learn_pipeline(selector):
 
 
 def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch):
-    monkeypatch.setattr(search, "CELLS_AT_ONCE", 1 << 16)
+    monkeypatch.setattr(batching, "CELLS_AT_ONCE", 1 << 16)
     y = np.arange(5000) % 2
     X = np.random.default_rng(0).random((5000, 2)) + 100 * y[:, None]
     CRR().fit(X[:500], y[:500])
@@ -203,14 +392,16 @@ def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch)
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("k", [1, 2, 3])
-def test_drop3_keeps_the_rows_of_its_definition_where_classes_lie_apart(k):
+@pytest.mark.parametrize(("selector", "method"), DROPS)
+def test_dropping_keeps_the_rows_of_its_definition_where_classes_lie_apart(selector, method, k):
     rng = np.random.default_rng(k)
     y = rng.integers(0, 3, 80)
     X = rng.integers(0, 5, (80, 2)) + np.array([[0, 0], [4, 3], [40, 0]])[y]
-    assert DROP3(k).fit(X, y).sample_indices_.tolist() == drop3(cdist(X, X), y, k)
+    assert selector(k).fit(X, y).sample_indices_.tolist() == method(cdist(X, X), y, k)
 
 
-def test_drop3_searches_for_each_row_only_a_few_times_where_classes_lie_apart(monkeypatch):
+@pytest.mark.parametrize("selector", [DROP1(), DROP2(), DROP3()], ids=str)
+def test_dropping_searches_for_each_row_only_a_few_times_where_classes_lie_apart(selector, monkeypatch):
     asked, nearest_others = [], Cases.nearest_others
 
     def counted(cases, asking, among, k):
@@ -219,7 +410,7 @@ def test_drop3_searches_for_each_row_only_a_few_times_where_classes_lie_apart(mo
 
     monkeypatch.setattr(Cases, "nearest_others", counted)
     y = np.arange(3000) % 2
-    DROP3().fit(np.random.default_rng(0).random((3000, 2)) + 100 * y[:, None], y)
+    selector.fit(np.random.default_rng(0).random((3000, 2)) + 100 * y[:, None], y)
     assert sum(asked) < 4 * len(y)
 
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from scipy.spatial.distance import cdist, jensenshannon
 from scipy.special import rel_entr
-from sklearn.metrics.pairwise import additive_chi2_kernel
+from sklearn.metrics.pairwise import additive_chi2_kernel, cosine_distances
 
-from adaptive_index.neighbors import KNeighborsClassifier, NearestNeighbors, search
+from adaptive_index.neighbors import KNeighborsClassifier, NearestNeighbors, batching
 
 GUNPOINT = Path(__file__).parents[3] / "shared" / "data" / "gunpoint.npz"
 
@@ -80,7 +80,7 @@ def warped(a, b, band=np.inf):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_each_measure_matches_its_oracle(metric, params, data, reference, monkeypatch):
-    monkeypatch.setattr(search, "CELLS_AT_ONCE", 64)
+    monkeypatch.setattr(batching, "CELLS_AT_ONCE", 64)
     rows, queries = data[2:], data[:5]
     assert_allclose(all_distances(rows, queries, metric, **params), cdist(queries, rows, reference), atol=1e-12)
 
@@ -95,6 +95,32 @@ def test_worked_values():
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
 def test_angles_ignore_the_scale(metric, scale):
     assert_allclose(all_distances(SIGNED * scale, SIGNED, metric), cdist(SIGNED, SIGNED, metric), atol=1e-12)
+
+
+def test_a_zero_row_does_not_spoil_a_cosine_search():
+    distances, ids = NearestNeighbors(metric="cosine").fit([[0, 0], [0, 2], [3, 0]]).kneighbors([[5, 1]], 3)
+    assert ids.tolist() == [[2, 1, 0]]
+    assert_allclose(distances, [[1 - 5 / 26**0.5, 1 - 1 / 26**0.5, 1]])
+
+
+@pytest.mark.parametrize("blank_rows", [[], [3], [0, 4, 5, 11], slice(None)], ids=str)
+@pytest.mark.parametrize(("metric", "blank"), [("cosine", 0), ("correlation", 0.1), ("spearman", -7)])
+def test_a_row_with_no_direction_is_at_distance_1_from_all(metric, blank, blank_rows):
+    rows, queries = SIGNED[:12].copy(), SIGNED[12:17].copy()
+    rows[blank_rows], queries[[1, 4]] = blank, blank
+    pair = [stats.rankdata(table, axis=1) if metric == "spearman" else table for table in (queries, rows)]
+    if metric != "cosine":
+        pair = [np.round(table - table.mean(axis=1, keepdims=True), 14) for table in pair]
+    found = all_distances(rows, queries, metric)
+    assert_allclose(found, cosine_distances(*pair), atol=1e-12)
+    assert (found[[1, 4]] == 1).all()
+    assert (found[:, blank_rows] == 1).all()
+    model = NearestNeighbors(metric=metric).fit(rows)
+    for k in (1, 3, 7, 11):
+        assert_array_equal(model.kneighbors(queries, k)[1], np.argsort(found, axis=1, kind="stable")[:, :k])
+    assert_array_equal(model.kneighbors(queries[1:2], 2)[1], [[0, 1]])
+    for radius in (np.nextafter(1, 0), 1):
+        assert_array_equal(model.radius_neighbors_graph(queries, radius).toarray(), found <= radius)
 
 
 def test_a_power_that_overflows_is_an_error_and_no_tie():
@@ -178,17 +204,16 @@ def test_mixed_takes_ranges_codes_and_flags_for_categories(column):
 @pytest.mark.parametrize(
     ("metric", "bad_row", "problem"),
     [
-        ("cosine", [0, 0, 0], "is all zeros"),
-        ("correlation", [0.1, 0.1, 0.1], "is constant"),
-        ("spearman", [2, 2, 2], "is constant"),
         *((metric, [1, 0.5, -0.5], "has a negative value") for metric in ("chi2", "kl", "jeffrey", "emd")),
         *((metric, [1, 2, 3], "does not sum to 1") for metric in ("kl", "emd")),
-        *((metric, [1, np.nan, 0], ".*NaN") for metric in ("euclidean", "spearman", "mixed", "kl", "dtw")),
+        *((metric, [1, np.nan, 0], ".*NaN") for metric in ("euclidean", "spearman", "mixed", "kl", "dtw", "sfa")),
         *((metric, [1, np.inf, 0], ".*infinity") for metric in ("cosine", "mixed", "precomputed")),
         ("precomputed", [1, -1, 0], "cannot hold distances"),
     ],
 )
-def test_a_row_outside_the_domain_is_named(metric, bad_row, problem):
+@pytest.mark.parametrize("cells", [1, batching.CELLS_AT_ONCE], ids=["row by row", "at once"])
+def test_a_row_outside_the_domain_is_named(metric, bad_row, problem, cells, monkeypatch):
+    monkeypatch.setattr(batching, "CELLS_AT_ONCE", cells)
     good = [[0.2, 0.3, 0.5], [0.5, 0.5, 0], [1, 0, 0]]
     model = NearestNeighbors(n_neighbors=1, metric=metric).fit(good)
     with pytest.raises(ValueError, match=f"(?i)row 1 of X {problem}"):
@@ -204,6 +229,8 @@ def test_a_row_outside_the_domain_is_named(metric, bad_row, problem):
         ("ncd", {}, "precomputed"),
         ("dtw", {"window": 3}, r"\['band'\], but got \['window'\]"),
         ("dtw", {"band": -1}, "band"),
+        ("sax", {"word_length": 8}, "word_length.*<= 7"),
+        ("sfa", {"alphabet_size": 1}, "alphabet_size.*>= 2"),
         ("emd", {"ground": np.ones((2, 2))}, "7 x 7"),
         ("euclidean", {"w": [1, 2]}, "7 finite weights"),
         ("mixed", {"w": -W}, "none negative"),
@@ -211,6 +238,7 @@ def test_a_row_outside_the_domain_is_named(metric, bad_row, problem):
         ("precomputed", {}, "square"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:metric=.sax. expects")
 def test_bad_parameters_are_named(metric, params, message):
     with pytest.raises(ValueError, match=message):
         NearestNeighbors(metric=metric, metric_params=params).fit(HISTOGRAMS)
@@ -222,11 +250,19 @@ def test_sparse_rows_that_nothing_can_serve_are_refused(metric, params):
         NearestNeighbors(metric=metric, metric_params=params).fit(sparse.csr_array(HISTOGRAMS))
 
 
-@pytest.mark.parametrize(("metric", "module"), [("dtw", "dtaidistance.dtw"), ("emd", "ot")])
-def test_a_missing_extra_gives_its_install_command(metric, module, monkeypatch):
+@pytest.mark.parametrize(
+    ("metric", "module", "package"),
+    [
+        ("dtw", "dtaidistance.dtw", "dtaidistance"),
+        ("emd", "ot", "POT"),
+        ("sax", "pyts.approximation", "pyts"),
+        ("sfa", "pyts.approximation", "pyts"),
+    ],
+)
+def test_a_missing_package_gives_its_install_command(metric, module, package, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=r'pip install "\.\[measures\]"'):
-        NearestNeighbors(metric=metric).fit(HISTOGRAMS)
+    with pytest.raises(ImportError, match=f"pip install {package}$"):
+        NearestNeighbors(metric=metric).fit(SIGNED)
 
 
 @pytest.mark.skipif(not GUNPOINT.exists(), reason="needs the GunPoint data")

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import adaptive_index.neighbors
 from adaptive_index.neighbors import (
     ENN,
     KNeighborsClassifier,
@@ -42,7 +43,7 @@ def fitted_models():
 
 class PlainDataUnpickler(pickle.Unpickler):
     def find_class(self, module, name):
-        public = module in ("adaptive_index.neighbors.estimators", "adaptive_index.neighbors.instance_selection")
+        public = module.startswith("adaptive_index.neighbors.") and name in adaptive_index.neighbors.__all__
         assert public or module.startswith("numpy"), f"{module}.{name} is not plain data"
         return super().find_class(module, name)
 
@@ -75,7 +76,10 @@ def test_a_pickle_keeps_the_metric_that_was_fitted():
     assert_array_equal(pickle.loads(pickle.dumps(model.set_params(metric="l1"))).kneighbors(X), expected)
 
 
-STORED_FILES = {"every-kind-0.1.0.pickle": stored_models.models_of_0_1_0}
+STORED_FILES = {
+    "every-kind-0.1.0.pickle": stored_models.models_of_0_1_0,
+    "after-0.1.0.pickle": stored_models.models_after_0_1_0,
+}
 
 
 @pytest.mark.parametrize(("file", "make_models"), STORED_FILES.items(), ids=list(STORED_FILES))

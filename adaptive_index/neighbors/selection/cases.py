@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adaptive_index.neighbors.measures import Measure
-from adaptive_index.neighbors.search import Rows, within_each, without_self
+from adaptive_index.neighbors.measures.recipes import Measure
+from adaptive_index.neighbors.measures.search import Rows, within_each, without_self
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,24 @@ class Cases:
         scores, places = self.measure.index(self.rows[among]).nearest(self.rows[asking], k, self.n_jobs)
         return scores, among[places]
 
-    def nearest_others(self, asking: np.ndarray, among: np.ndarray, k: int) -> np.ndarray:
-        """Return the ids of the k nearest rows but the asking one. Where there are too few, len(self) pads the list."""
-        ids = np.full((len(asking), k + 1), len(self))
-        if found := min(k + 1, len(among)):
+    def scores(self, asking: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Return the whole matrix of scores, so the two sets must be small."""
+        # An infinite bound would make the engine sort the rows.
+        found = self.measure.index(self.rows[among]).within(self.rows[asking], 1e300, self.n_jobs)
+        matrix = np.full((len(asking), len(among)), np.inf)
+        matrix[found.queries, found.ids] = found.scores
+        return matrix
+
+    def nearest_padded(self, asking: np.ndarray, among: np.ndarray, k: int) -> np.ndarray:
+        """Return the ids of the k nearest rows. Where there are too few, len(self) pads the list."""
+        ids = np.full((len(asking), k), len(self))
+        if len(asking) and (found := min(k, len(among))):
             ids[:, :found] = self.nearest(asking, among, found)[1]
+        return ids
+
+    def nearest_others(self, asking: np.ndarray, among: np.ndarray, k: int) -> np.ndarray:
+        """Return the padded ids of the k nearest rows but the asking one."""
+        ids = self.nearest_padded(asking, among, k + 1)
         return ids[without_self(ids, asking)].reshape(-1, k)
 
     def enemy_scores(self, among: np.ndarray) -> np.ndarray:

@@ -1,22 +1,24 @@
-"""Three ways to search a fixed set of rows, behind one interface. All speak in scores, of which no root is taken."""
+"""The ways to search a fixed set of rows, behind one interface. All speak in scores, of which no root is taken."""
 
+import os
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import faiss
 import numpy as np
 import sklearn.neighbors
-from joblib import effective_n_jobs
-from scipy.sparse import issparse
-from sklearn.utils import gen_batches
+from joblib import cpu_count, effective_n_jobs
+from scipy.sparse import eye_array, issparse
 
 from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.hooks import ordering_source
+from adaptive_index.neighbors.batching import RowError, batches
 
 Rows = Any  # a 2-D array or a CSR matrix; the second has no len()
 PairwiseScores = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-CELLS_AT_ONCE = 1 << 21
+RIGHT_ANGLE = 2.0  # the squared distance between rows of unit length whose cosine is 0
 
 
 class Pairs(NamedTuple):
@@ -35,6 +37,8 @@ class Pairs(NamedTuple):
 
 
 class Search(Protocol):
+    rows: Rows
+
     def nearest(self, queries: Rows, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores and ids of the k best rows, best first. There are at least k rows."""
 
@@ -43,32 +47,72 @@ class Search(Protocol):
 
 
 class EngineSearch:
-    def __init__(self, metric: Metric, rows: np.ndarray) -> None:
-        self._rows, self._may_be_infinite = np.asarray(rows), metric.kind == Kind.KL
+    """Searches the rows that `allowed` marks, by default all."""
+
+    def __init__(self, metric: Metric, rows: np.ndarray, allowed: np.ndarray | None = None) -> None:
+        self.rows, self._allowed, self._may_be_infinite = np.asarray(rows), allowed, metric.kind == Kind.KL
         self._engine = Engine(rows.shape[1], metric, ordering_source("adaptive"))
 
     def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
-        scores, ids = self._engine.search(self._rows, np.asarray(queries), k, _threads(n_jobs))
+        scores, ids = self._engine.search(self.rows, np.asarray(queries), k, _threads(n_jobs), self._allowed)
         overflowed = ids[:, -1] < 0 if self._may_be_infinite else np.isinf(scores[:, -1])
         if overflowed.any():
-            raise ValueError(f"Distances from query {overflowed.argmax()} overflow float64. Scale the data down.")
+            raise RowError("Distances from query", int(overflowed.argmax()), "overflow float64. Scale the data down.")
         return scores, ids
 
     def within(self, queries: np.ndarray, bound: float, n_jobs: int | None) -> Pairs:
         # The engine's test is strict, so it needs the next number up, and can never admit an infinite score.
         if bound == np.inf:
-            scores, ids = self.nearest(queries, len(self._rows), n_jobs)
+            scores, ids = self.nearest(queries, len(self.rows), n_jobs)
             np.put_along_axis(scores, ids, scores.copy(), axis=1)
             return _pairs_within(scores, bound)
         limits, scores, ids = self._engine.range_search(
-            self._rows, np.asarray(queries), float(np.nextafter(bound, np.inf)), _threads(n_jobs)
+            self.rows, np.asarray(queries), float(np.nextafter(bound, np.inf)), _threads(n_jobs), self._allowed
         )
         return Pairs(np.repeat(np.arange(len(queries)), np.diff(limits)), ids, scores)
+
+
+class DirectionSearch:
+    """Searches rows of unit length. A zero row or query is at a right angle to everything, as in scikit-learn."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows, nonzero = rows, np.asarray(rows.any(axis=1))
+        self._zero_ids = np.flatnonzero(~nonzero)
+        self._nonzero = EngineSearch(Metric(Kind.L2), rows, nonzero if len(self._zero_ids) else None)
+
+    def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        asking = queries.any(axis=1)
+        if asking.all() and not len(self._zero_ids):
+            return self._nonzero.nearest(queries, k, n_jobs)
+        scores, ids = np.full((len(queries), k), RIGHT_ANGLE), np.tile(np.arange(k), (len(queries), 1))
+        zero_ids = np.tile(self._zero_ids[:k], (asking.sum(), 1))
+        candidates = [(np.full(zero_ids.shape, RIGHT_ANGLE), zero_ids)]
+        if asking.any():
+            if found := min(k, len(self.rows) - len(self._zero_ids)):
+                candidates.append(self._nonzero.nearest(queries[asking], found, n_jobs))
+            all_scores, all_ids = map(np.hstack, zip(*candidates, strict=True))
+            best = np.lexsort((all_ids, all_scores))[:, :k]
+            scores[asking], ids[asking] = np.take_along_axis(all_scores, best, 1), np.take_along_axis(all_ids, best, 1)
+        return scores, ids
+
+    def within(self, queries: np.ndarray, bound: float, n_jobs: int | None) -> Pairs:
+        nonzero = queries.any(axis=1)
+        asking, zero_queries = np.flatnonzero(nonzero), np.flatnonzero(~nonzero)
+        found = self._nonzero.within(queries[asking], min(bound, 4 * RIGHT_ANGLE), n_jobs)  # no score comes near that
+        found = found._replace(queries=asking[found.queries])
+        if bound < RIGHT_ANGLE or not (len(zero_queries) or len(self._zero_ids)):
+            return found
+        found = Pairs.join(
+            [found, _right_angles(asking, self._zero_ids), _right_angles(zero_queries, np.arange(len(self.rows)))]
+        )
+        return found.take(np.lexsort((found.ids, found.queries)))
 
 
 class ScikitLearnSearch:
     def __init__(self, options: dict[str, Any], rows: Rows) -> None:
         self._model = sklearn.neighbors.NearestNeighbors(**options).fit(rows)
+        # scikit-learn copies sparse rows, and one copy is enough.
+        self.rows = self._model._fit_X if issparse(rows) else rows
 
     def nearest(self, queries: Rows, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         self._model.n_jobs = n_jobs
@@ -81,11 +125,11 @@ class ScikitLearnSearch:
         return Pairs(np.repeat(np.arange(len(ids)), counts), np.concatenate(ids), np.concatenate(scores))
 
 
-class PairwiseSearch:
-    """Scores every pair with a function, a few queries at a time."""
+class MatrixSearch:
+    """Reads the answer off the matrix of all scores, which `score` gives for a few queries at a time."""
 
-    def __init__(self, score: PairwiseScores, rows: np.ndarray) -> None:
-        self._score, self._rows = score, rows
+    def __init__(self, score: Callable[[np.ndarray], np.ndarray], rows: Rows) -> None:
+        self._score, self.rows = score, rows
 
     def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         scores, ids = zip(*(_smallest(matrix, k) for _, matrix in self._matrices(queries)), strict=True)
@@ -95,16 +139,25 @@ class PairwiseSearch:
         return Pairs.join([_pairs_within(matrix, bound, start) for start, matrix in self._matrices(queries)])
 
     def _matrices(self, queries: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        for batch in batches(len(queries), len(self._rows)):
-            yield batch.start, self._score(queries[batch], self._rows)
+        for batch in batches(len(queries), max(self.rows.shape)):
+            yield batch.start, self._score(queries[batch])
+
+
+def pairwise_search(score: PairwiseScores, rows: np.ndarray) -> Search:
+    """Score every pair with a function, which is given the rows in parts since it may copy them."""
+    parts = [rows[batch] for batch in batches(*rows.shape)]
+    return MatrixSearch(lambda queries: np.hstack([score(queries, part) for part in parts]), rows)
 
 
 class PrecomputedSearch:
     """The queries are their own scores. A sparse one is a graph of candidates, which scikit-learn reads."""
 
     def __init__(self, rows: Rows) -> None:
-        self._dense = PairwiseSearch(lambda queries, _: queries, np.empty((rows.shape[0], 0)))
-        self._sparse = ScikitLearnSearch({"metric": "precomputed"}, rows)
+        # Of a dense matrix scikit-learn needs only the shape, and would copy one that is not in C order.
+        graph = rows if issparse(rows) else eye_array(*rows.shape, format="csr")
+        self._sparse = ScikitLearnSearch({"metric": "precomputed"}, graph)
+        self.rows = self._sparse.rows if issparse(rows) else rows
+        self._dense = MatrixSearch(lambda queries: queries.astype(float_type(queries), copy=False), self.rows)
 
     def nearest(self, queries: Rows, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         return (self._sparse if issparse(queries) else self._dense).nearest(queries, k, n_jobs)
@@ -113,9 +166,9 @@ class PrecomputedSearch:
         return (self._sparse if issparse(queries) else self._dense).within(queries, bound, n_jobs)
 
 
-def batches(count: int, width: int, most: int = CELLS_AT_ONCE) -> Iterator[slice]:
-    """Cut `count` items into slices small enough that `width` numbers for each item take little memory."""
-    return gen_batches(count, max(1, min(most, CELLS_AT_ONCE // width)))
+def float_type(table: Rows) -> type:
+    """Return float32 where the table's type fits into it exactly, and otherwise float64."""
+    return np.float32 if np.can_cast(table.dtype, np.float32) else np.float64
 
 
 def within_each(search: Search, size: int, queries: Rows, bounds: np.ndarray, n_jobs: int | None) -> Iterator[Pairs]:
@@ -139,8 +192,22 @@ def without_self(ids: np.ndarray, own_ids: np.ndarray) -> np.ndarray:
 
 
 def _threads(n_jobs: int | None) -> int:
-    # scikit-learn's brute force takes every OpenMP thread by default, and so must its replacement.
-    return faiss.omp_get_max_threads() if n_jobs is None else effective_n_jobs(n_jobs)
+    if n_jobs is not None:
+        return effective_n_jobs(n_jobs)
+    # The rule of scikit-learn's brute force. OpenMP alone knows nothing of a container's CPU quota.
+    limit = faiss.omp_get_max_threads()
+    return limit if os.getenv("OMP_NUM_THREADS") else min(limit, _usable_cores())
+
+
+@cache
+def _usable_cores() -> int:
+    return cpu_count(only_physical_cores=True)
+
+
+def _right_angles(queries: np.ndarray, ids: np.ndarray) -> Pairs:
+    return Pairs(
+        np.repeat(queries, len(ids)), np.tile(ids, len(queries)), np.full(len(queries) * len(ids), RIGHT_ANGLE)
+    )
 
 
 def _pairs_within(matrix: np.ndarray, bound: float, first_query: int = 0) -> Pairs:

@@ -8,7 +8,7 @@ from pandas.api.types import is_numeric_dtype
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from adaptive_index.neighbors.encodings import numbers, refuse
+from adaptive_index.neighbors.measures.encodings import numbers, refuse
 
 Categories = dict[int, list[Any]]
 

@@ -13,17 +13,19 @@ from sklearn.neighbors import VALID_METRICS
 from sklearn.utils import check_array, check_scalar
 
 from adaptive_index.engine import Kind, Metric
-from adaptive_index.neighbors import categories, encodings, libraries
-from adaptive_index.neighbors.search import (
+from adaptive_index.neighbors.measures import categories, encodings, libraries, symbolic
+from adaptive_index.neighbors.measures.search import (
+    DirectionSearch,
     EngineSearch,
-    PairwiseSearch,
     PrecomputedSearch,
     Rows,
     ScikitLearnSearch,
     Search,
+    pairwise_search,
 )
 
-# Plain data, from which `build_measure` makes the same measure again. Pickles hold it, so its keys must not change.
+# Plain data, from which `build_measure` makes the same measure again. Pickles hold it, so its keys must not change,
+# and a key that was added later may be read only for the metrics that came with it.
 Recipe = dict[str, Any]
 
 EXPONENTS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf, "infinity": np.inf}
@@ -45,18 +47,37 @@ PARAMETERS: dict[str, set[str]] = {
     "mixed": {"w", "categorical"},
     "dtw": {"band"},
     "emd": {"ground"},
+    **{name: {"word_length", "alphabet_size"} for name in ("sax", "sfa")},
 }
 SPARSE_IN_SCIKIT_LEARN = {"euclidean", "l2", "manhattan", "cityblock", "l1", "cosine"}
 
 
 @dataclass(frozen=True)
 class Measure:
-    """The search ranks encoded rows by score, where score = factor * distance ** exponent."""
+    """The search ranks encoded rows by score, where score = factor * distance ** exponent.
 
-    encode: Callable[[Any], Rows]
+    Without an encoding, the search takes the table as it comes.
+    """
+
+    encoding: encodings.Encoding | None
     index: Callable[[Rows], Search]
     exponent: float = 1
     factor: float = 1
+
+    @property
+    def keeps_values(self) -> bool:
+        """Whether the encoded rows are still the user's numbers."""
+        return self.encoding in (None, encodings.numbers, encodings.counts, encodings.distributions)
+
+    def encode(self, table: Any) -> Rows:
+        return table if self.encoding is None else encodings.encoded(self.encoding, table)
+
+    def needs_no_copy(self, table: Any) -> bool:
+        """Whether encoding the table takes no memory."""
+        if self.encoding is None:
+            return True
+        dense = isinstance(table, np.ndarray) and table.flags.c_contiguous
+        return self.keeps_values and dense and table.dtype in (np.float32, np.float64)
 
     def distances(self, scores: np.ndarray) -> np.ndarray:
         if self.exponent == 2:
@@ -74,7 +95,9 @@ def as_table(X: Any, metric: Any) -> Any:
     if metric == "mixed":
         return categories.as_frame(X)
     table = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
-    return encodings.distances(table) if metric == "precomputed" else table
+    if metric == "precomputed":
+        encodings.check_distances(table)
+    return table
 
 
 def write_recipe(table: Any, metric: Any, p: float | None, metric_params: dict | None, **tree_options: Any) -> Recipe:
@@ -93,12 +116,15 @@ def write_recipe(table: Any, metric: Any, p: float | None, metric_params: dict |
                 f"metric={metric!r}{' with parameters' * bool(params)} needs dense rows. Pass X.toarray()."
             )
         served = False
+    if metric == "sax":
+        symbolic.warn_unless_standardised(table)
     return {
         "metric": metric,
         "params": deepcopy(params) if served else params,
         "d": table.shape[1],
         "scikit_learn": None if served else tree_options,
         "categories": categories.learn(table, params.get("categorical")) if metric == "mixed" else {},
+        "edges": symbolic.learn_sfa_edges(params, table) if metric == "sfa" else None,
     }
 
 
@@ -106,12 +132,12 @@ def build_measure(recipe: Recipe) -> Measure:
     metric, params, d = recipe["metric"], recipe["params"], recipe["d"]
     if recipe["scikit_learn"] is not None:
         options = {"metric": metric, "metric_params": params, "p": None, **recipe["scikit_learn"]}
-        return Measure(lambda table: table, partial(ScikitLearnSearch, options))
+        return Measure(None, partial(ScikitLearnSearch, options))
     if metric in EXPONENTS or metric == "minkowski":
         return _minkowski(EXPONENTS.get(metric) or params["p"], _weights(params, d))
     if metric in ANGLES:
         # Between rows of unit length, the squared distance is 2 (1 - cosine).
-        return Measure(ANGLES[metric], _engine(Kind.L2), factor=2)
+        return Measure(ANGLES[metric], DirectionSearch, factor=2)
     if metric in DIVERGENCES:
         encode, kind = DIVERGENCES[metric]
         return Measure(encode, _engine(kind))
@@ -122,11 +148,14 @@ def build_measure(recipe: Recipe) -> Measure:
         index = _engine(Kind.MIXED, weights=_weights(params, d), categorical=categorical)
         return Measure(partial(categories.coded, recipe["categories"]), index)
     if metric == "dtw":
-        return Measure(encodings.doubles, partial(PairwiseSearch, libraries.time_warping(params.get("band"))))
+        return Measure(encodings.numbers, partial(pairwise_search, libraries.time_warping(params.get("band"))))
     if metric == "emd":
         score = libraries.earth_movers(params.get("ground"), d)
-        return Measure(encodings.distributions, partial(PairwiseSearch, score))
-    return Measure(lambda table: table, PrecomputedSearch)
+        return Measure(encodings.distributions, partial(pairwise_search, score))
+    if metric in ("sax", "sfa"):
+        encoding, score = symbolic.sax(params, d) if metric == "sax" else symbolic.sfa(recipe["edges"], d)
+        return Measure(encoding, partial(pairwise_search, score), exponent=2)
+    return Measure(None, PrecomputedSearch)
 
 
 def _check_names(metric: str, params: dict[str, Any]) -> None:

@@ -18,8 +18,19 @@ COMPRESSORS: dict[str, tuple[Callable[[bytes], bytes], int]] = {
 def ncd(X: Sequence[str | bytes], Y: Sequence[str | bytes] | None = None, *, compressor: str = "zlib") -> np.ndarray:
     """Return the distance from each text of X to each of Y (by default X), for use with metric="precomputed".
 
-    With C the compressed size, it is (C(xy) - min(C(x), C(y))) / max(C(x), C(y)). That is not quite symmetric, and
-    not quite 0 for equal texts. `compressor` is "zlib", "bz2" or "lzma".
+    With C the compressed size, the normalised compression distance is (C(xy) - min(C(x), C(y))) / max(C(x), C(y)).
+    That is not quite symmetric, and not quite 0 for equal texts.
+
+    Args:
+        X: A list or a single column of texts, each str or bytes.
+        Y: The same for the other side, or None for X.
+        compressor: "zlib", "bz2" or "lzma". They take texts of up to 32,000, 400,000 and 8,000,000 bytes.
+
+    Returns:
+        A float64 array of shape (len(X), len(Y)).
+
+    Raises:
+        ValueError: An item is no text, or is too long for the compressor.
     """
     if compressor not in COMPRESSORS:
         raise ValueError(f"compressor must be one of {list(COMPRESSORS)}, not {compressor!r}.")

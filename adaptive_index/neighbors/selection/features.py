@@ -10,7 +10,18 @@ from sklearn.utils.multiclass import check_classification_targets
 
 
 def information_gain(X: Any, y: Any) -> np.ndarray:
-    """Return the bits of the class's entropy that each feature removes. Each whole number is a category."""
+    """Return the bits of the class's entropy that each feature removes.
+
+    Args:
+        X: A dense or sparse table of shape (n, d). Each whole number in a column is a category.
+        y: The n class labels.
+
+    Returns:
+        d scores, none negative.
+
+    Raises:
+        ValueError: X holds a value that is no whole number.
+    """
     entries, classes, labels = _entries(X, y)
     _refuse(entries, entries.data % 1 != 0, "is no whole number. Bin it first, as KBinsDiscretizer or Binarizer do.")
     values, value_codes = np.unique(entries.data, return_inverse=True)
@@ -26,7 +37,17 @@ def information_gain(X: Any, y: Any) -> np.ndarray:
 def odds_ratio(X: Any, y: Any, *, target: Any = None, smoothing: float = 0.5) -> np.ndarray:
     """Return the odds that each feature is present (above 0) in class `target`, over its odds in all other rows.
 
-    Without a target, a feature gets its largest ratio over the classes. `smoothing` is added to all four counts.
+    Args:
+        X: A dense or sparse table of shape (n, d), with counts or marks of presence.
+        y: The n class labels.
+        target: One of the classes. With None, a feature gets its largest ratio over the classes.
+        smoothing: A number above 0 that is added to all four counts, so that no ratio divides by zero.
+
+    Returns:
+        d ratios.
+
+    Raises:
+        ValueError: X holds a negative value, or `target` is no class of y.
     """
     if not 0 < smoothing < np.inf:
         raise ValueError(f"smoothing must be a finite number above 0, not {smoothing!r}.")
