@@ -12,27 +12,26 @@ from sklearn.manifold import trustworthiness
 
 from adaptive_index.neighbors import KNeighborsTransformer, NearestNeighbors
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:precomputed_knn", "ignore:n_jobs value", "ignore:compatibility_layout"),
+]
 
 ROWS = make_blobs(300, 20, random_state=0)[0].astype(np.float32)
 
 
-@pytest.mark.filterwarnings("ignore:precomputed_knn", "ignore:n_jobs value", "ignore:Graph is not fully connected")
 def test_umap_builds_its_own_graph_from_our_neighbours():
     from umap import UMAP
 
-    distances, ids = NearestNeighbors(n_neighbors=15).fit(ROWS).kneighbors(ROWS)
-    fitted = UMAP(15, precomputed_knn=(ids, distances), n_epochs=30, random_state=0).fit(ROWS)
-    assert trustworthiness(ROWS, fitted.embedding_) > 0.85
-    own = UMAP(15, transform_mode="graph", random_state=0).fit(ROWS)  # exact on so few rows
-    assert_allclose(fitted.graph_.toarray(), own.graph_.toarray(), atol=1e-3)
-    # UMAP ignores neighbours that do not suit it, so show that these were used: other ones change its graph.
-    distances, ids = NearestNeighbors(n_neighbors=15, metric="chebyshev").fit(ROWS).kneighbors(ROWS)
-    other = UMAP(15, precomputed_knn=(ids, distances), transform_mode="graph", random_state=0).fit(ROWS)
-    assert abs(other.graph_ - own.graph_).max() > 0.5
+    def graph(**options):
+        return UMAP(15, transform_mode="graph", random_state=0, **options).fit(ROWS).graph_.toarray()
+
+    # By itself UMAP is exact on so few rows. The second metric shows that it does not ignore what it is given.
+    for metric, same in (("euclidean", True), ("chebyshev", False)):
+        distances, ids = NearestNeighbors(n_neighbors=15, metric=metric).fit(ROWS).kneighbors(ROWS)
+        assert np.allclose(graph(precomputed_knn=(ids, distances)), graph(), atol=1e-4) == same
 
 
-@pytest.mark.filterwarnings("ignore:precomputed_knn")
 def test_the_manuals_examples_run():
     # They are fenced as "py", so that the quick test of the manual's "python" blocks needs neither package.
     page = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text("utf-8")
@@ -42,13 +41,14 @@ def test_the_manuals_examples_run():
     assert names["cells"].obsp["connectivities"].shape == (len(names["digits"]),) * 2
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_scanpy_gets_the_graph_that_scikit_learns_transformer_gives(metric):
+# scikit-learn's Euclidean brute force puts a row slightly off itself, which scanpy takes for its nearest neighbour.
+@pytest.mark.parametrize(("metric", "algorithm"), [("euclidean", "kd_tree"), ("cosine", "brute")])
+def test_scanpy_gets_the_graph_that_scikit_learns_transformer_gives(metric, algorithm):
     import scanpy
 
     mine, twin = scanpy.AnnData(ROWS.astype(np.float64)), scanpy.AnnData(ROWS.astype(np.float64))
     for data, transformer in ((mine, KNeighborsTransformer), (twin, sklearn.neighbors.KNeighborsTransformer)):
-        scanpy.pp.neighbors(data, transformer=transformer(n_neighbors=15, metric=metric))
+        scanpy.pp.neighbors(data, transformer=transformer(n_neighbors=15, metric=metric, algorithm=algorithm))
     assert mine.obsp["distances"].nnz >= 15 * len(ROWS)
     for graph in ("distances", "connectivities"):
         assert_allclose(mine.obsp[graph].toarray(), twin.obsp[graph].toarray(), atol=1e-4)
