@@ -9,13 +9,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import adaptive_index.neighbors
 from adaptive_index.neighbors import (
     ENN,
     KNeighborsClassifier,
     KNeighborsRegressor,
     KNeighborsTransformer,
     NearestNeighbors,
+    information_gain,
+    ncd,
+    odds_ratio,
 )
+from tests.neighbors import stored_models
 
 # pickle.dumps(fitted_models(), protocol=4), from release 0.1.0. Never write it again: add a file for a new layout.
 STORED = Path(__file__).parent / "estimators-0.1.0.pickle"
@@ -38,7 +43,7 @@ def fitted_models():
 
 class PlainDataUnpickler(pickle.Unpickler):
     def find_class(self, module, name):
-        public = module in ("adaptive_index.neighbors.estimators", "adaptive_index.neighbors.instance_selection")
+        public = module.startswith("adaptive_index.neighbors.") and name in adaptive_index.neighbors.__all__
         assert public or module.startswith("numpy"), f"{module}.{name} is not plain data"
         return super().find_class(module, name)
 
@@ -69,3 +74,24 @@ def test_a_pickle_keeps_the_metric_that_was_fitted():
     model = NearestNeighbors(metric="cosine").fit(X)
     expected = model.kneighbors(X)
     assert_array_equal(pickle.loads(pickle.dumps(model.set_params(metric="l1"))).kneighbors(X), expected)
+
+
+STORED_FILES = {
+    "every-kind-0.1.0.pickle": stored_models.models_of_0_1_0,
+    "after-0.1.0.pickle": stored_models.models_after_0_1_0,
+}
+
+
+@pytest.mark.parametrize(("file", "make_models"), STORED_FILES.items(), ids=list(STORED_FILES))
+def test_stored_models_give_the_answers_that_they_gave_when_they_were_stored(file, make_models):
+    stored, fresh = pickle.loads((STORED.parent / "stored" / file).read_bytes()), make_models()
+    assert stored["models"].keys() == fresh.keys()
+    for name, (model, queries) in fresh.items():
+        loaded = stored["models"][name]
+        assert (type(loaded), loaded.get_params()) == (type(model), model.get_params())
+        for candidate in (loaded, model):
+            for found, expected in zip(stored_models.answers(candidate, queries), stored["answers"][name], strict=True):
+                compare = assert_allclose if expected.dtype.kind == "f" else assert_array_equal
+                compare(found, expected, err_msg=name, strict=True)
+    assert stored["functions"] == [information_gain, odds_ratio, ncd]
+    assert_array_equal(stored["unfitted"].fit(X, Y).predict(X), KNeighborsClassifier(3).fit(X, Y).predict(X))
