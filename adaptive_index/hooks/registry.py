@@ -1,7 +1,7 @@
 """Finds plugins and looks names up in them. The built-ins come first, and the first plugin to offer a name keeps it."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points, version
@@ -10,13 +10,14 @@ from typing import Any, Literal
 import pluggy
 from faiss import METRIC_L2
 
-from adaptive_index.engine.ordering import Ordering, OrderingSource
+from adaptive_index.engine import Ordering, OrderingSource
 from adaptive_index.hooks import specs
 
 Offers = Mapping[str, Callable[..., Any]]
 OfferKind = Literal["orderings", "backends"]
 
 DISTRIBUTION = "adaptive-index"
+DEFAULT_NAME = "adaptive"  # of the ordering and of the backend
 BUILT_IN = tuple(
     EntryPoint(f"builtin-{module}", f"adaptive_index.builtin.{module}", specs.GROUP)
     for module in ("orderings", "backends")
@@ -43,22 +44,36 @@ class Plugin:
 
 
 def installed_plugins() -> list[Plugin]:
-    """Return every plugin, broken ones included."""
-    return list(_plugins())
+    """Return every plugin, broken ones included, and warn of the names that clash."""
+    _owners("orderings")
+    _owners("backends")
+    return _plugins()
 
 
 def orderings() -> list[str]:
-    """Return the names that `ordering=` accepts."""
-    return _names("orderings")
+    """Return the sorted names that `ordering=` accepts: the built-in ones, and those of every installed plugin."""
+    return sorted(_owners("orderings"))
 
 
 def backends() -> list[str]:
-    """Return the names that `make_index` accepts."""
-    return _names("backends")
+    """Return the sorted names that `make_index` accepts: the built-in ones, and those of every installed plugin."""
+    return sorted(_owners("backends"))
 
 
 def make_index(name: str, d: int, metric: int = METRIC_L2) -> specs.Backend:
-    """Return an empty index of the named backend, with faiss's `train`, `add` and `search`."""
+    """Make an empty index of one of the backends that `compare` can time.
+
+    Args:
+        name: One of `backends()`.
+        d: The length of a vector.
+        metric: A faiss metric number.
+
+    Returns:
+        An object with faiss's `train(x)`, `add(x)` and `search(x, k)`, where `x` is float32 of shape (n, d).
+
+    Raises:
+        ValueError: No plugin offers the name, or the backend cannot serve the metric.
+    """
     return _factory("backends", name)(d, metric)
 
 
@@ -78,26 +93,27 @@ def _class_name(kind: type) -> str:
 
 
 def _factory(kind: OfferKind, name: str) -> Callable[..., Any]:
-    for plugin in _plugins():
-        if name in getattr(plugin, kind):
-            return getattr(plugin, kind)[name]
-    raise ValueError(f"unknown {kind.removesuffix('s')} {name!r}; the known ones are {', '.join(_names(kind))}")
+    if name == DEFAULT_NAME:  # a program that chooses nothing imports no one else's code
+        return next(offers[name] for offers in (getattr(_load(point), kind) for point in BUILT_IN) if name in offers)
+    owners = _owners(kind, name)
+    if name not in owners:
+        raise ValueError(f"unknown {kind.removesuffix('s')} {name!r}; the known ones are {', '.join(sorted(owners))}")
+    return getattr(owners[name], kind)[name]
 
 
-def _names(kind: OfferKind) -> list[str]:
+def _owners(kind: OfferKind, wanted: str | None = None) -> dict[str, Plugin]:
+    """Return the plugin that keeps each name. Warn of a clash over the `wanted` name, or over any if none is."""
     owners: dict[str, Plugin] = {}
     for plugin in _plugins():
         for name in getattr(plugin, kind):
             owner = owners.setdefault(name, plugin)
-            if owner is not plugin:
-                warnings.warn(f"{name!r} of plugin {plugin.name!r} is hidden by plugin {owner.name!r}", stacklevel=3)
-    return sorted(owners)
+            if owner is not plugin and wanted in (None, name):
+                warnings.warn(f"{name!r} of plugin {plugin.name!r} is hidden by plugin {owner.name!r}", stacklevel=1)
+    return owners
 
 
-def _plugins() -> Iterator[Plugin]:
-    """Load plugins one at a time, so that a program that uses only built-in names imports no other."""
-    yield from map(_load, BUILT_IN)
-    yield from map(_load, _entry_points())
+def _plugins() -> list[Plugin]:
+    return [_load(entry_point) for entry_point in (*BUILT_IN, *_entry_points())]
 
 
 @cache

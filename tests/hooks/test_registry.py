@@ -93,7 +93,7 @@ def test_an_installed_plugin_is_found_and_used(install):
     assert (plugin.distribution, plugin.version, plugin.error) == ("good-package", "1.2", None)
 
 
-def test_built_in_names_import_no_other_plugin(install):
+def test_the_default_names_import_no_other_plugin(install):
     install("good", GOOD)
     ai.make_index("adaptive", D)
     assert "good" not in sys.modules
@@ -124,6 +124,25 @@ def test_a_plugin_cannot_take_over_a_name(install):
     with pytest.warns(UserWarning, match="'adaptive' of plugin 'greedy' is hidden by plugin 'builtin-orderings'"):
         assert ai.orderings().count("adaptive") == 1
     assert type(ordering_source("adaptive").create()).__module__ == "adaptive_index.builtin.orderings"
+
+
+@pytest.mark.parametrize(
+    ("use", "name", "keeper"),
+    [
+        (lambda: ai.AdaptiveFlatIndex(D, ordering="spread"), "spread", "first"),
+        (lambda: ai.make_index("echo", D), "echo", "first"),
+        (lambda: ai.AdaptiveFlatIndex(D, ordering="variance"), "variance", "builtin-orderings"),
+    ],
+)
+def test_a_clash_is_reported_when_its_name_is_used(install, use, name, keeper):
+    install("first", GOOD)
+    install("second", GOOD.replace('"spread": Spread', '"spread": Spread, "variance": Spread'))
+    with pytest.warns(UserWarning, match="is hidden") as caught:
+        use()
+    assert [str(each.message) for each in caught] == [f"{name!r} of plugin 'second' is hidden by plugin {keeper!r}"]
+    with pytest.warns(UserWarning, match="is hidden") as caught:
+        installed_plugins()
+    assert len(caught) == 3
 
 
 class Remembers:
