@@ -12,9 +12,11 @@ import faiss
 import numpy as np
 
 from adaptive_index.flat import AdaptiveFlatIndex
+from adaptive_index.flat.scans import PADDING
 from adaptive_index.hooks import hookimpl
 
 Answer = tuple[np.ndarray, np.ndarray]
+Efforts = Mapping[str, Callable[[np.ndarray, int], Answer]]
 _METRIC_NAMES = {getattr(faiss, name): name for name in dir(faiss) if name.startswith("METRIC_")}
 
 
@@ -30,6 +32,7 @@ def adaptive_index_backends() -> Mapping[str, Callable[[int, int], Any]]:
         "paper-scan": _paper_scan,
         "faiss-hnsw": Hnsw,
         "faiss-lsh": Lsh,
+        "faiss-pq-fastscan": PqFastScan,
     }
 
 
@@ -132,7 +135,7 @@ class ScikitLearn:
 
     def search(self, x: np.ndarray, k: int) -> Answer:
         self.prepare()
-        distances, ids = np.full((len(x), k), np.finfo(np.float32).max), np.full((len(x), k), -1)
+        distances, ids = np.full((len(x), k), PADDING), np.full((len(x), k), -1)
         if (found := min(k, self._rows)) and len(x):
             # The trees share out queries with joblib, which knows nothing of OpenMP's limit.
             self._model.n_jobs = min(faiss.omp_get_max_threads(), len(x))
@@ -152,17 +155,64 @@ class Hnsw:
         self.train, self.add = self._index.train, self._index.add
 
     def search(self, x: np.ndarray, k: int) -> Answer:
-        self._index.hnsw.efSearch = max(64, 2 * k)
+        return self._search(max(64, 2 * k), x, k)
+
+    def efforts(self, k: int) -> Efforts:
+        beams = [max(k, 8) << doublings for doublings in range(7)]
+        return {f"efSearch={beam}": partial(self._search, beam) for beam in beams}
+
+    def _search(self, beam: int, x: np.ndarray, k: int) -> Answer:
+        self._index.hnsw.efSearch = beam
         return self._index.search(x, k)
 
 
-class Lsh:
-    """faiss's binary codes of random projections. The best candidates are scored again, which gives true distances."""
+class _Reranked:
+    """Compressed codes pick `k_factor` times k candidates, which are scored again in float32."""
 
     approximate = True
 
+    def __init__(self, codes: faiss.Index, usual_factor: int) -> None:
+        self._index, self._usual_factor = faiss.IndexRefineFlat(codes), usual_factor
+
+    def train(self, x: np.ndarray) -> None:
+        self._index.train(x)
+
+    def add(self, x: np.ndarray) -> None:
+        self._index.add(x)
+
+    def search(self, x: np.ndarray, k: int) -> Answer:
+        return self._search(self._usual_factor, x, k)
+
+    def efforts(self, k: int) -> Efforts:
+        return {f"k_factor={factor}": partial(self._search, factor) for factor in (1, 2, 4, 8, 16, 32, 64, 128)}
+
+    def _search(self, factor: int, x: np.ndarray, k: int) -> Answer:
+        self._index.k_factor = factor
+        return self._index.search(x, k)
+
+
+class Lsh(_Reranked):
+    """faiss's binary codes of random projections."""
+
     def __init__(self, d: int, metric: int) -> None:
         _require("faiss-lsh", metric, faiss.METRIC_L2)
-        index = faiss.IndexRefineFlat(faiss.IndexLSH(d, 512, True, True))  # rotated, with learnt thresholds
-        index.k_factor = 32
-        self.train, self.add, self.search = index.train, index.add, index.search
+        super().__init__(faiss.IndexLSH(d, 512, True, True), 32)  # rotated, with learnt thresholds
+
+
+class PqFastScan(_Reranked):
+    """faiss's product quantiser with 4 bits for each pair of columns, whose look-up tables stay in registers."""
+
+    _BITS = 4
+
+    def __init__(self, d: int, metric: int) -> None:
+        _require("faiss-pq-fastscan", metric, faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
+        width = d + d % 2
+        codes: Any = faiss.IndexPQFastScan(width, width // 2, self._BITS, metric)
+        codes.pq.cp.min_points_per_centroid = 1  # or few rows print a warning for each pair of columns
+        if width > d:
+            codes = faiss.IndexPreTransform(faiss.RemapDimensionsTransform(d, width), codes)  # adds a column of zeros
+        super().__init__(codes, 8)
+
+    def train(self, x: np.ndarray) -> None:
+        centroids = 2**self._BITS  # k-means needs a row for each
+        super().train(np.resize(x, (centroids, x.shape[1])) if len(x) < centroids else x)

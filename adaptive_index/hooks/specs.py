@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import pluggy
 
-from adaptive_index.engine.ordering import Ordering
+from adaptive_index.engine import Ordering
 
 GROUP = "adaptive_index"
 
@@ -15,7 +15,16 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 
 
 class Backend(Protocol):
-    """An index in faiss's convention. It may also have `prepare()`, `explain(x, k)` and a true `approximate`."""
+    """An index in faiss's convention: `search` returns squared L2, best first, padded with id -1.
+
+    These members are optional:
+
+    - `prepare()` finishes the build, and is timed with it.
+    - `explain(x, k)` returns an object whose `fraction_read` is the share of coordinates read.
+    - `approximate` is true if the index may miss neighbours.
+    - `efforts(k)` returns `{label: search}`, from the least effort to the most. Each `search(x, k)` answers as the
+      index's own does, at one setting of its trade between speed and recall.
+    """
 
     def train(self, x: np.ndarray, /) -> object: ...
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import faiss
 import numpy as np
@@ -37,11 +38,17 @@ class Annoy:
             self._forest.build(TREES, n_jobs=faiss.omp_get_max_threads())
 
     def search(self, x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._search(CANDIDATES_PER_NEIGHBOUR * k, x, k)
+
+    def efforts(self, k: int) -> Mapping[str, Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]]:
+        return {f"search_k={factor * k}": partial(self._search, factor * k) for factor in (16, 64, 256, 1024, 4096)}
+
+    def _search(self, candidates: int, x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         self.prepare()
         distances, ids = np.full((len(x), k), self._padding), np.full((len(x), k), -1)
 
         def answer(i: int) -> None:
-            found, scores = self._forest.get_nns_by_vector(x[i].tolist(), k, CANDIDATES_PER_NEIGHBOUR * k, True)
+            found, scores = self._forest.get_nns_by_vector(x[i].tolist(), k, candidates, True)
             ids[i, : len(found)], distances[i, : len(found)] = found, np.power(scores, self._power)
 
         threads = min(faiss.omp_get_max_threads(), len(x))

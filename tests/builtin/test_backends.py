@@ -13,7 +13,7 @@ L2, IP, L1 = faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L1
 WORDS = {L2: "l2", IP: "ip", L1: "l1"}
 SKLEARN = ["sklearn-brute", "sklearn-kd-tree", "sklearn-ball-tree"]
 EXACT = ["adaptive", "faiss-flat", "faiss-panorama", "paper-scan", *SKLEARN]
-APPROXIMATE = ["faiss-hnsw", "faiss-lsh"]
+APPROXIMATE = ["faiss-hnsw", "faiss-lsh", "faiss-pq-fastscan"]
 
 
 def filled(name, rows, metric=L2):
@@ -57,6 +57,18 @@ def test_approximate_backends_find_most_neighbours_and_give_squared_distances(na
     np.testing.assert_allclose(distances, ((rows[ids] - queries[:, None]) ** 2).sum(axis=2), rtol=1e-4)
 
 
+@pytest.mark.parametrize("d", [24, 25])
+@pytest.mark.parametrize(("name", "metric"), [(name, L2) for name in APPROXIMATE] + [("faiss-pq-fastscan", IP)])
+def test_more_effort_finds_more_neighbours_and_leaves_the_usual_search_alone(name, metric, d, capfd):
+    rows, queries = datasets.load("gauss", n=600, d=d, queries=30)
+    index, truth = filled(name, rows, metric), oracle.search(rows, queries, 5, WORDS[metric])[1]
+    usual = index.search(queries, 5)
+    least, *_, most = index.efforts(5).values()
+    assert np.mean(most(queries, 5)[1] == truth) > 0.99 > np.mean(least(queries, 5)[1] == truth)
+    np.testing.assert_equal(index.search(queries, 5), usual)
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.parametrize("name", EXACT + APPROXIMATE)
 def test_too_few_rows_are_padded_as_faiss_pads(name):
     rows = np.random.default_rng(0).standard_normal((3, 8), np.float32)
@@ -68,7 +80,7 @@ def test_too_few_rows_are_padded_as_faiss_pads(name):
 @pytest.mark.parametrize(
     ("name", "metric", "word"),
     [(name, IP, "INNER_PRODUCT") for name in [*SKLEARN, "faiss-lsh"]]
-    + [(name, L1, "L1") for name in ("faiss-panorama", "faiss-hnsw")],
+    + [(name, L1, "L1") for name in ("faiss-panorama", "faiss-hnsw", "faiss-pq-fastscan")],
 )
 def test_a_metric_that_cannot_be_served_is_named(name, metric, word):
     with pytest.raises(ValueError, match=f"{name} cannot serve METRIC_{word}"):

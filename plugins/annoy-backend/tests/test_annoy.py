@@ -59,3 +59,12 @@ def test_it_pads_as_faiss_does(n, metric, sign):
 def test_it_refuses_a_metric_that_annoy_lacks():
     with pytest.raises(ValueError, match="annoy serves only"):
         ai.make_index("annoy", 4, faiss.METRIC_Linf)
+
+
+def test_more_effort_finds_more_neighbours():
+    rows, queries = normal(3000, 12), normal(40, 12, seed=1)
+    index = ai.make_index("annoy", 12)
+    index.add(rows)
+    truth = SCORES[faiss.METRIC_L2](rows, queries).argsort()[:, :10]
+    least, *_, most = (np.mean(search(queries, 10)[1] == truth) for search in index.efforts(10).values())
+    assert least < 0.9 < most
