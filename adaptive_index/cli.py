@@ -2,30 +2,60 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import faiss
+from tqdm import tqdm
 
 from adaptive_index import hooks
+from adaptive_index.datafiles import FORMATS, FileOptions
+from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError
-from adaptive_index.harness import comparison, datasets, report
+from adaptive_index.harness import chart, comparison, datasets, report
+from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.diagnosis import diagnose
 from adaptive_index.harness.ground_truth import write_ground_truth
 from adaptive_index.harness.timing import held_to
-from adaptive_index.harness.workload import METRICS, load_workload
+from adaptive_index.harness.workload import load_workload
 
 __all__ = ["main"]
 
-_FILES = ".npy, .npz, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, ann-benchmarks HDF5 or a faiss flat index"
-_DATA = f"a built-in set ({', '.join(datasets.NAMES)}) or a file: {_FILES}"
+_FILES = "one or more files of vectors: a faiss flat index, DiskANN's .bin, or any kind that --format lists"
+_DATA = f"a built-in set ({', '.join(datasets.NAMES)}), or {_FILES}"
+_ROTATIONS = {"auto": "auto", "pca": "pca", "none": None}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status. Bad input gets one line on standard error."""
-    options = _parser().parse_args(arguments)
+    """Run a command in this process.
+
+    Args:
+        arguments: What follows `adaptive-index` on the command line. By default those of this process.
+
+    Returns:
+        The exit status: 0, or 1 after one line on standard error for bad input, or 130 after Ctrl-C.
+
+    Raises:
+        SystemExit: The usage is wrong, or `--help` or `--version` was given.
+    """
+    return _run(_parser().parse_args(arguments), may_restart=False)
+
+
+def console_main() -> int:
+    """The installed command. Unlike a caller of `main`, it owns its process, and so may start it again."""
+    return _run(_parser().parse_args(), may_restart=True)
+
+
+def _run(options: argparse.Namespace, may_restart: bool) -> int:
+    # Each warning is one line, shown once, and above the progress bar if there is one.
+    show = cache(lambda text: tqdm.write(f"adaptive-index: warning: {text}", sys.stderr))
+    usual_display, warnings.showwarning = warnings.showwarning, lambda message, *_, **__: show(str(message))
     try:
+        if may_restart and options.run in (_compare, _diagnose, _reproduce):  # those that time faiss
+            restart_with_best_blas()
         options.run(options)
     except (ValueError, OSError, ImportError, MemoryError, OrderingError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
@@ -33,39 +63,53 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        warnings.showwarning = usual_display
     return 0
 
 
+def _file_options(options: argparse.Namespace) -> FileOptions:
+    return FileOptions(options.format, options.array, options.query_array)
+
+
 def _compare(options: argparse.Namespace) -> None:
-    inputs = [Path(source) for source in (options.data, options.queries) if isinstance(source, str)]
+    inputs = [Path(source) for source in (*options.data, options.queries) if isinstance(source, str)]
     for output in filter(None, (options.csv, options.plot)):
         _require_writable(output, inputs)
     if options.csv and options.plot and options.csv.resolve() == options.plot.resolve():
         raise ValueError(f"{options.plot}: the picture would replace the table")
-    figure = report.blank_figure(options.plot) if options.plot else None
-    settings = {name: getattr(options, name) for name in ("k", "metric", "backends", "orderings", "threads", "repeats")}
+    figure = chart.blank_figure(options.plot) if options.plot else None
+    names = ("k", "metric", "backends", "orderings", "sweep", "threads", "repeats", "format", "array", "query_array")
+    settings = {name: getattr(options, name) for name in names}
+    settings["rotation"] = _ROTATIONS[options.rotation]
     table = comparison.compare(options.data, options.queries, progress=True, **settings)
     print(report.as_text(table))
     if options.csv:
         report.write_csv(table, options.csv)
     if figure:
-        report.draw(table, figure)
+        chart.draw(table, figure)
         figure.savefig(options.plot, dpi=150)
 
 
 def _search(options: argparse.Namespace) -> None:
-    _require_writable(options.output, [options.base, options.queries])
+    _require_writable(options.output, [*options.base, options.queries])
     with held_to(options.threads):
         rows, queries = write_ground_truth(
-            options.base, options.queries, options.output, options.k, options.metric, options.chunk_rows
+            options.base,
+            options.queries,
+            options.output,
+            options.k,
+            options.metric,
+            options.chunk_rows,
+            _file_options(options),
         )
     print(f"Wrote the {options.k:,} nearest of {rows:,} rows for {queries:,} queries to {options.output}")
 
 
 def _diagnose(options: argparse.Namespace) -> None:
-    workload = load_workload(options.data, options.queries, options.metric)
+    workload = load_workload(options.data, options.queries, options.metric, _file_options(options))
     print(f"{workload}, k = {options.k}\n", flush=True)
-    print(diagnose(workload, options.k))
+    print(diagnose(workload, options.k, progress=True))
 
 
 def _reproduce(options: argparse.Namespace) -> None:
@@ -124,33 +168,46 @@ def _parser() -> argparse.ArgumentParser:
         add("-k", type=_positive, default=10, help="neighbours per query (default: 10)")
         add("--metric", choices=METRICS, type=str.lower, help="default: the one that the file names, or else l2")
 
+    def files(add: Callable[..., object]) -> None:
+        kinds = f"the kind of a file whose name does not tell it: {', '.join(FORMATS)}"
+        add("--format", choices=FORMATS, type=str.lower, metavar="KIND", help=kinds)
+        add("--array", metavar="NAME", help="the array or column that holds the vectors, if a file has several")
+        add("--query-array", metavar="NAME", help="the array or column that holds the queries")
+
     def sampled_queries(add: Callable[..., object]) -> None:
         meaning = "a file of queries, or how many to use (default: up to 1000, the data's own or held out)"
         add("--queries", type=_file_or_count, metavar="FILE|N", help=meaning)
 
     add = command("compare", _compare, "time this index beside others on your vectors, and check their answers")
-    add("data", nargs="?", default="patches", metavar="DATA", help=f"{_DATA} (default: patches)")
+    add("data", nargs="*", default=["patches"], metavar="DATA", help=f"{_DATA} (default: patches)")
     sampled_queries(add)
+    files(add)
     neighbours(add)
-    usual, names = comparison.USUAL_BACKENDS, {"nargs": "+", "action": _Names, "metavar": "NAME"}
-    add("--backends", default=usual, help=f"as `plugins` lists them, or all (default: {', '.join(usual)})", **names)
+    names = {"nargs": "+", "action": _Names, "metavar": "NAME"}
+    usual, swept = ", ".join(comparison.USUAL_BACKENDS), ", ".join(comparison.SWEPT_BACKENDS)
+    add("--backends", help=f"as `plugins` lists them, or all (default: {usual}; with --sweep: {swept})", **names)
+    add("--sweep", action="store_true", help="run the approximate backends at several levels of effort")
     add("--orderings", default=(), help="run the adaptive index once with each of these, or with all", **names)
+    add("--rotation", choices=_ROTATIONS, type=str.lower, default="auto", help="of the adaptive index (default: auto)")
     add("--threads", type=_positive, default=1, metavar="N", help="threads for every backend (default: 1)")
     add("--repeats", type=_positive, default=3, metavar="N", help="how often each timing is taken (default: 3)")
-    add("--csv", type=Path, metavar="FILE", help="also write every measured value")
-    add("--plot", type=Path, metavar="FILE", help="also draw the times, as .png, .svg or .pdf")
+    add("--csv", type=Path, metavar="FILE", help="also write every measured value and the conditions of the run")
+    add("--plot", type=Path, metavar="FILE", help="also draw the times, or speed against recall, as .png, .svg or .pdf")
 
     add = command("search", _search, "write the exact neighbours of each query, for a base of any size")
-    add("base", type=Path, metavar="BASE", help=_FILES)
-    add("queries", type=Path, metavar="QUERIES", help="the same kinds; may be BASE, if that holds queries too")
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help=".npz (ids and distances) or .ivecs (ids)")
+    add("base", nargs="+", type=Path, metavar="BASE", help=_FILES)
+    add("queries", type=Path, metavar="QUERIES", help="one such file; may be BASE, if that holds queries too")
+    outputs = ".npz, .ivecs (ids only), .bin or .ibin (big-ann-benchmarks), or .hdf5 (ann-benchmarks)"
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=outputs)
+    files(add)
     neighbours(add)
     add("--threads", type=_positive, default=faiss.omp_get_max_threads(), metavar="N", help="default: %(default)s")
     add("--chunk-rows", type=_positive, metavar="N", help="rows in memory at once (default: 128 MiB of float32)")
 
-    add = command("diagnose", _diagnose, "measure what decides how much of your vectors a search must read")
-    add("data", metavar="DATA", help=_DATA)
+    add = command("diagnose", _diagnose, "measure how well your vectors prune, and the gain to expect on them")
+    add("data", nargs="+", metavar="DATA", help=_DATA)
     sampled_queries(add)
+    files(add)
     neighbours(add)
 
     add = command("reproduce", _reproduce, "regenerate the tables and figures of the ordering paper")
@@ -161,4 +218,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console_main())

@@ -1,6 +1,9 @@
 """Exact search over more vectors than one machine holds. Dask schedules, places and recovers the shards."""
 
+import math
+import numbers
 import os
+import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,17 +14,17 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adaptive_index.datafiles import FileOptions, open_vectors
+from adaptive_index.datafiles.parts import Nearest, Part, merge, nothing_yet, rounded
 from adaptive_index.engine import Kind
 from adaptive_index.flat.inputs import as_integer, as_vectors
 from adaptive_index.flat.scans import KINDS
-from adaptive_index.harness.parts import Nearest, Part, merge, nothing_yet, rounded
-from adaptive_index.harness.vector_files import open_vectors
 
 try:
     import dask.array
     from distributed import Client, Future, as_completed
 except ImportError as error:
-    raise ImportError('adaptive_index.distributed needs Dask: pip install ".[dask]"') from error
+    raise ImportError('adaptive_index.distributed needs Dask: pip install "dask[array,distributed]"') from error
 
 __all__ = ["ShardError", "ShardedIndex"]
 
@@ -33,14 +36,26 @@ class ShardError(RuntimeError):
 class ShardedIndex:
     """An exact index whose rows live, as float32, on the workers of a Dask cluster.
 
+    The constructor returns once every shard is prepared. The workers drop the shards when the index is deleted.
+
     Args:
         client: A `dask.distributed.Client`.
         vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files that the workers can read.
             Ids count the rows from 0, through the files in the order given.
         metric: METRIC_L2 or METRIC_INNER_PRODUCT.
         shard_rows: A file with more rows than this is cut into equal shards.
+        format: The format of the files, such as "fvecs", where their names do not tell it.
+        array: The array or column that holds the vectors, in files that have several.
 
-    The constructor returns once every shard is prepared. The workers drop the shards when the index is deleted.
+    Attributes:
+        ntotal: The number of rows.
+        d: The length of a vector.
+        metric_type: The metric.
+
+    Raises:
+        ShardError: A file or chunk cannot be read, or has another width than the rest.
+        ValueError: An argument has a wrong shape or value.
+        TypeError: `vectors` is a numpy array, for which AdaptiveFlatIndex is the right class.
     """
 
     def __init__(
@@ -50,6 +65,8 @@ class ShardedIndex:
         metric: int = faiss.METRIC_L2,
         *,
         shard_rows: int = 1_000_000,
+        format: str | None = None,
+        array: str | None = None,
     ) -> None:
         if metric not in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT):
             raise ValueError(f"metric must be METRIC_L2 or METRIC_INNER_PRODUCT, got {metric!r}")
@@ -60,16 +77,35 @@ class ShardedIndex:
         elif isinstance(vectors, np.ndarray):
             raise TypeError("vectors must be a Dask array or a list of files; rows in memory suit AdaptiveFlatIndex")
         else:
-            paths = [vectors] if isinstance(vectors, str | os.PathLike) else vectors
-            self._names, self._shards = self._from_files([os.path.abspath(path) for path in paths], shard_rows)
+            given = [vectors] if isinstance(vectors, str | os.PathLike) else vectors
+            paths = [os.path.abspath(path) for path in given]
+            self._names, self._shards = self._from_files(paths, FileOptions(format, array), shard_rows)
         keys = _keys("summary")
         summaries = dict(_results(self._names, [client.submit(_summary, s, key=next(keys)) for s in self._shards]))
         shapes, self._checksums = zip(*(summaries[i] for i in range(len(summaries))), strict=True)
         *self._first_ids, self.ntotal = accumulate((n for n, _ in shapes), initial=0)
         self.d = shapes[0][1]
 
-    def search(self, xq: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return `(D, I)`, bit for bit those of one AdaptiveFlatIndex over all rows, or raise ShardError."""
+    def search(self, xq: ArrayLike, k: int, *, timeout: float | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Find the k nearest rows of each query, bit for bit as one AdaptiveFlatIndex over all rows would.
+
+        Args:
+            xq: The queries, of shape (n, d).
+            k: Neighbours per query.
+            timeout: The most seconds to wait. By default there is no limit, and a search on a cluster that has lost
+                all its workers waits until one joins.
+
+        Returns:
+            Float32 distances and int64 ids, both of shape (n, k) and best first. Missing neighbours have id -1.
+
+        Raises:
+            TimeoutError: Some shards had not answered in time. The search is cancelled, and the index stays usable.
+            ShardError: A shard cannot be rebuilt, or its rows have changed.
+            ValueError: An argument has a wrong shape or value.
+        """
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+            raise ValueError(f"timeout must be a number of seconds above 0, or None, not {timeout!r}")
+        deadline = math.inf if timeout is None else time.monotonic() + float(timeout)
         queries, k = as_vectors(xq, self.d, "xq"), as_integer(k, "k", 1)
         # The queries travel inside each task. As a dependency they would draw shards to the worker that holds them.
         keys = _keys("search")
@@ -77,10 +113,14 @@ class ShardedIndex:
             self._client.submit(_search, shard, checksum, first_id, queries, k, key=next(keys))
             for shard, checksum, first_id in zip(self._shards, self._checksums, self._first_ids, strict=True)
         ]
-        best = nothing_yet(len(queries), k)
-        for _, found in _results(self._names, searches):
-            best = merge(best, found, self._kind)
-        return rounded(best, self._kind)
+        best = nothing_yet(len(queries), k, self._kind)
+        try:
+            for _, found in _results(self._names, searches, deadline):
+                best = merge(best, found, self._kind)
+        finally:
+            for search in searches:
+                search.release()  # or a traceback that is kept would keep the tasks on the cluster
+        return rounded(best)
 
     def _from_array(self, array: dask.array.Array) -> tuple[list[str], list[Future]]:
         if array.ndim != 2 or array.shape[1] < 1 or array.dtype.kind not in "biuf":
@@ -90,10 +130,10 @@ class ShardedIndex:
         tasks = [load(block, array.shape[1], self._kind, dask_key_name=next(keys)) for block in blocks]
         return [f"chunk {i} of the array" for i in range(len(tasks))], self._client.compute(tasks)
 
-    def _from_files(self, paths: list[str], shard_rows: int) -> tuple[list[str], list[Future]]:
+    def _from_files(self, paths: list[str], options: FileOptions, shard_rows: int) -> tuple[list[str], list[Future]]:
         if not paths:
             raise ValueError("the list of files is empty")
-        files = dict(_results(paths, self._client.map(_describe, paths, pure=False)))
+        files = dict(_results(paths, self._client.map(_describe, paths, options=options, pure=False)))
         names, shards, keys = [], [], _keys("shard")
         for file in (files[i] for i in range(len(paths))):
             if file.d != files[0].d:
@@ -110,19 +150,32 @@ def _keys(job: str) -> Iterator[tuple[str, int]]:
     return zip(repeat(f"{job}-{uuid.uuid4().hex}"), count())
 
 
-def _results(names: Sequence[str], futures: Sequence[Future]) -> Iterator[tuple[int, Any]]:
+def _results(names: Sequence[str], futures: Sequence[Future], deadline: float = math.inf) -> Iterator[tuple[int, Any]]:
     """Yield positions and results as they arrive. The first failure raises, under its shard's name."""
-    positions = {future.key: i for i, future in enumerate(futures)}
-    for future in as_completed(futures, loop=futures[0].client.loop):  # left alone, it needs a default client
-        try:
-            result = future.result()
-        except Exception as error:
-            raise ShardError(f"{names[positions[future.key]]}: {type(error).__name__}: {error}") from error
-        yield positions[future.key], result
+
+    def seconds_left() -> float | None:
+        return None if math.isinf(deadline) else max(deadline - time.monotonic(), 1e-3)
+
+    waiting = {future.key: i for i, future in enumerate(futures)}
+    # Left alone, it needs a default client.
+    arrivals = as_completed(futures, loop=futures[0].client.loop, timeout=seconds_left())
+    try:
+        for future in arrivals:
+            try:
+                result = future.result(seconds_left())  # it waits again if the worker has died with the result
+            except Exception as error:
+                if isinstance(error, TimeoutError) and math.isfinite(deadline) and future.status != "error":
+                    raise
+                raise ShardError(f"{names[waiting[future.key]]}: {type(error).__name__}: {error}") from error
+            yield waiting.pop(future.key), result
+    except TimeoutError:
+        first = names[min(waiting.values())]
+        raise TimeoutError(f"{len(waiting)} of {len(futures)} shards did not answer in time, first {first}") from None
 
 
 class _File(NamedTuple):
     path: str
+    options: FileOptions
     n: int
     d: int
     stamp: tuple[int, int]
@@ -153,15 +206,15 @@ def _stamp(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _describe(path: str) -> _File:
+def _describe(path: str, options: FileOptions) -> _File:
     stamp = _stamp(path)
-    with open_vectors(path) as vectors:
-        return _File(path, len(vectors.base), vectors.base.shape[1], stamp)
+    with open_vectors(path, options) as vectors:
+        return _File(path, options, len(vectors.base), vectors.base.shape[1], stamp)
 
 
 def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
     file.require_unchanged()
-    with open_vectors(file.path) as vectors:
+    with open_vectors(file.path, file.options) as vectors:
         rows = np.array(vectors.base[start:stop], np.float32)  # a copy, or the shard would follow the mapped file
     file.require_unchanged()
     return _Shard(rows, kind, file).prepared()

@@ -150,6 +150,35 @@ def test_a_worker_killed_during_a_search_costs_no_row(client, files):
         np.testing.assert_equal(answer.result(timeout=120), oracle.search(ROWS, QUERIES, 50))
 
 
+def test_a_search_with_no_worker_left_times_out_is_cancelled_and_works_once_one_joins(files):
+    settings = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, **settings) as cluster, distributed.Client(cluster) as client:
+        index = ShardedIndex(client, files)
+        cluster.scale(0)
+        wait_for(lambda: not client.nthreads())
+        with pytest.raises(TimeoutError, match=r"4 of 4 shards did not answer in time, first .*few\.fvecs") as kept:
+            index.search(QUERIES, 3, timeout=0.5)
+        assert kept.traceback
+        wait_for(lambda: not any("search" in str(key) for key in list(cluster.scheduler.tasks)))
+        cluster.scale(1)
+        np.testing.assert_equal(index.search(QUERIES, 3, timeout=120), oracle.search(ROWS, QUERIES, 3))
+
+
+def test_the_timeout_covers_an_answer_that_is_lost_after_it_was_announced(client, files, monkeypatch):
+    index = ShardedIndex(client, files[:1])
+    index._shards = [client.submit(lambda: None, workers=["no such worker"])]
+    monkeypatch.setattr("adaptive_index.distributed.as_completed", lambda futures, **options: futures)
+    with pytest.raises(TimeoutError, match="1 of 1 shards"):
+        index.search(QUERIES, 1, timeout=0.2)
+
+
+def test_the_format_and_the_array_reach_the_workers(client, tmp_path):
+    with (tmp_path / "part-0").open("wb") as file:
+        np.savez(file, image=ROWS[:50], text=ROWS[50:200])
+    index = ShardedIndex(client, tmp_path / "part-0", format="npz", array="text", shard_rows=100)
+    np.testing.assert_equal(index.search(QUERIES, 3), oracle.search(ROWS[50:200], QUERIES, 3))
+
+
 def test_a_changed_or_deleted_file_is_named(client, files):
     index = ShardedIndex(client, files)
     np.save(files[2], ROWS[:10])
@@ -207,6 +236,8 @@ def test_bad_arguments_get_their_cause(client, files):
     for call, cause in (
         (lambda: index.search(QUERIES[:, :2], 1), "2 columns, but the index has d = 6"),
         (lambda: index.search(QUERIES, 0), "k must be at least 1"),
+        (lambda: index.search(QUERIES, 1, timeout=0), "timeout must be"),
+        (lambda: index.search(QUERIES, 1, timeout="5s"), "timeout must be"),
         (lambda: ShardedIndex(client, []), "empty"),
         (lambda: ShardedIndex(client, da.zeros(5)), "2-D"),
         (lambda: ShardedIndex(client, files, "cosine"), "METRIC_L2 or METRIC_INNER_PRODUCT"),
@@ -220,5 +251,6 @@ def test_bad_arguments_get_their_cause(client, files):
 def test_without_dask_the_import_gives_the_install_command():
     code = "import sys; sys.modules['distributed'] = None; import adaptive_index.distributed"
     assert (
-        'pip install ".[dask]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+        'pip install "dask[array,distributed]"'
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )

@@ -1,4 +1,4 @@
-"""Vector files, data sets, side-by-side comparison, diagnostics and the paper's experiments."""
+"""Data sets, side-by-side comparison, diagnostics and the paper's experiments."""
 
 from adaptive_index.harness.comparison import compare
 

@@ -12,9 +12,20 @@ Split = tuple[np.ndarray, np.ndarray]
 
 
 def load(name: str, n: int | None = None, d: int | None = None, queries: int | None = None) -> Split:
-    """Return float32 `(base, queries)` of a built-in set, both shuffled. No query is drawn from the base.
+    """Make a built-in data set. The same arguments always give the same vectors.
 
-    `n`, `d` and `queries` ask for another size than the set's own. A size that it cannot give raises ValueError.
+    Args:
+        name: "patches", "digits", "clusters" or "gauss".
+        n: The number of rows. By default the set's own, as are the next two.
+        d: The length of a vector.
+        queries: The number of queries.
+
+    Returns:
+        The base, of shape (n, d), and the queries, of shape (queries, d). Both are float32 and shuffled, and no query
+        is drawn from the base.
+
+    Raises:
+        ValueError: The name is unknown, or the set cannot give that size.
     """
     if name not in _SETS:
         raise ValueError(f"unknown data set {name!r}; the built-in sets are {', '.join(NAMES)}")

@@ -1,4 +1,4 @@
-"""The properties of a set of vectors that decide how much of it a search has to read."""
+"""What decides how much of a set of vectors a search has to read, and the gain to expect."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from adaptive_index.flat import AdaptiveFlatIndex
+from adaptive_index.harness.blas import faiss_blas
+from adaptive_index.harness.comparison import line_up
+from adaptive_index.harness.racing import Contender, announcing, race
 from adaptive_index.harness.report import aligned
 from adaptive_index.harness.workload import Workload
 
@@ -13,6 +16,27 @@ _SAMPLE_ROWS = 20_000
 _SAMPLE_QUERIES = 200
 _NEIGHBOURHOOD = 20
 _COLUMNS_AT_ONCE = 256
+_REPEATS = 3
+_NOTICEABLE = 1.2  # a smaller ratio of times, either way, is within the noise of so short a race
+
+
+@dataclass(frozen=True)
+class Gain:
+    """faiss's time over ours, and the number of queries whose savings repay preparing."""
+
+    speedup: float
+    pays_after: float
+
+    def __str__(self) -> str:
+        if self.speedup >= _NOTICEABLE:
+            repaid = f"repays preparing after about {_rough(self.pays_after)} queries"
+            return f"{_rough(self.speedup)} times faiss's speed, which {repaid}"
+        return "no gain" + f" ({_rough(self.speedup)} times faiss's speed)" * (self.speedup <= 1 / _NOTICEABLE)
+
+
+def _rough(number: float) -> str:
+    """Two significant digits are all that a short race can give."""
+    return f"{float(f'{number:.2g}'):,.10g}"
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,8 @@ class Diagnosis:
     fraction_read: float
     path: str
     reason: str
+    single: Gain
+    batch: Gain
 
     def __str__(self) -> str:
         lines = [
@@ -37,10 +63,22 @@ class Diagnosis:
         ]
         table = aligned([(name, "n/a" if math.isnan(value) else format(value, how)) for name, value, how, _ in lines])
         explained = [f"{line}   {meaning}" for line, (*_, meaning) in zip(table.splitlines(), lines, strict=True)]
-        return "\n".join([*explained, "", f"The search took the {self.path} path: {self.reason}."])
+        path = f"The search took the {self.path} path: {self.reason}."
+        method = f"Timed against faiss's flat index on one thread. faiss's BLAS is {faiss_blas()}."
+        verdict = f"Verdict: one query at a time, expect {self.single}; in batches, expect {self.batch}."
+        return "\n".join([*explained, "", path, method, "", verdict])
 
 
-def diagnose(workload: Workload, k: int) -> Diagnosis:
+def diagnose(workload: Workload, k: int, progress: bool = False) -> Diagnosis:
+    ours, baseline = line_up(["adaptive"], {}, "auto", workload)
+    with announcing(2, _REPEATS, progress) as announce:
+        race([ours, baseline], workload, min(k, len(workload.base)), 1, _REPEATS, sweep=False, announce=announce)
+        baseline.index = None  # the statistics need room for another copy of the rows
+        announce("computing the statistics")
+        return _diagnosis(workload, k, ours)
+
+
+def _diagnosis(workload: Workload, k: int, ours: Contender) -> Diagnosis:
     base, queries = workload.base, workload.queries[:_SAMPLE_QUERIES]
     picked = np.random.default_rng(0).choice(len(base), min(len(base), _SAMPLE_ROWS), replace=False)
     sample = base[picked].astype(np.float64)
@@ -49,10 +87,7 @@ def diagnose(workload: Workload, k: int) -> Diagnosis:
     # Both products have the same eigenvalues, apart from zeros, so the smaller one will do.
     spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) >= sample.shape[1] else sample @ sample.T)[::-1]
 
-    index = AdaptiveFlatIndex(base.shape[1], workload.faiss_metric)
-    index.add(base)
-    index.prepare()
-    work = index.explain(queries, k)
+    work, record = ours.index.explain(queries, k), ours.results[0].record
     return Diagnosis(
         correlation=_mean_absolute_correlation(sample),
         participation_ratio=float(spectrum.sum() ** 2 / (spectrum**2).sum()) if len(spectrum) else math.nan,
@@ -61,6 +96,8 @@ def diagnose(workload: Workload, k: int) -> Diagnosis:
         fraction_read=work.fraction_read,
         path=work.path,
         reason=work.reason,
+        single=Gain(record["single_speedup"], record["single_pays_after"]),
+        batch=Gain(record["batch_speedup"], record["batch_pays_after"]),
     )
 
 

@@ -1,4 +1,4 @@
-"""Fair timing: every contender gets the same threads and the same share of the machine's moods."""
+"""Fair timing: every contender gets the same threads and takes turns with the others."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -2,22 +2,26 @@
 
 import numbers
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adaptive_index.datafiles import FileOptions, open_base, open_queries
+from adaptive_index.datafiles.contents import require_same_order
+from adaptive_index.datafiles.joining import name_of
+from adaptive_index.datafiles.metrics import chosen_metric, unit_length
+from adaptive_index.datafiles.opening import NO_OPTIONS, FileName
 from adaptive_index.flat.inputs import as_integer, as_vectors
 from adaptive_index.harness import datasets
-from adaptive_index.harness.vector_files import open_vectors
 
-Source = str | os.PathLike[str] | ArrayLike
+Source = FileName | Sequence[FileName] | ArrayLike
 
-METRICS = ("l2", "ip", "cosine")
 USUAL_QUERIES = 1000
-_SYNONYMS = {"euclidean": "l2", "dot": "ip", "angular": "cosine"}  # the words of ann-benchmarks
 
 
 @dataclass(frozen=True)
@@ -38,16 +42,25 @@ class Workload:
         return f"{self.name}: {n:,} rows of {d} dimensions, {len(self.queries):,} queries, {self.metric}"
 
 
-def load_workload(data: Source, queries: Source | int | None = None, metric: str | None = None) -> Workload:
+def load_workload(
+    data: Source, queries: Source | int | None = None, metric: str | None = None, options: FileOptions = NO_OPTIONS
+) -> Workload:
     """Gather a workload. `queries` is their source or their number; data that brings none has some rows held out."""
     count = as_integer(queries, "the number of queries", 1) if isinstance(queries, numbers.Integral) else None
-    name = str(data) if isinstance(data, str | os.PathLike) else "vectors"
-    base, own_queries, own_metric = _gather(data, count)
+    paths = _paths(data)
+    name = name_of(paths) if paths else "vectors"
+    query_columns: tuple[str, ...] = ()
+    given: Any = None if count else queries
+    if isinstance(queries, str | os.PathLike):
+        options, query_options = options.divided(paths, queries)
+        with open_queries(queries, query_options) as rows:
+            given, query_columns = rows[:], rows.stored.columns
+    base, own_queries, own_metric, columns = _gather(paths, count, options) if paths else (data, None, None, ())
+    require_same_order(query_columns, "the file of queries", columns, name)
     metric = chosen_metric(metric, own_metric)
     base = _checked(base, name, metric)
-    if queries is not None and count is None:
-        probes = read_queries(queries) if isinstance(queries, str | os.PathLike) else queries
-        probes = _checked(probes, "the queries", metric)
+    if given is not None:
+        probes = _checked(np.reshape(given, (1, -1)) if np.ndim(given) == 1 else given, "the queries", metric)
     elif own_queries is not None:
         probes = _checked(own_queries, f"the queries of {name}", metric)
     else:
@@ -56,47 +69,31 @@ def load_workload(data: Source, queries: Source | int | None = None, metric: str
     return Workload(name, base, probes, metric)
 
 
-def read_queries(path: str | os.PathLike[str]) -> np.ndarray:
-    """Read a file's queries if it sets some apart, and else all its vectors."""
-    with open_vectors(path) as file:
-        return (file.base if file.queries is None else file.queries)[:]
-
-
-def chosen_metric(asked: str | None, of_file: str | None) -> str:
-    word = asked or of_file or "l2"
-    if (metric := _SYNONYMS.get(word, word)) not in METRICS:
-        whose = "unknown metric" if asked else "cannot serve the file's metric"
-        raise ValueError(f"{whose} {word!r}; give one of {', '.join(METRICS)} as the metric")
-    return metric
-
-
 def require_same_width(of_base: int, of_queries: int) -> None:
     if of_base != of_queries:
         raise ValueError(f"the queries have {of_queries} dimensions, but the base has {of_base}")
 
 
-def unit_length(rows: np.ndarray) -> np.ndarray:
-    """Scale rows to length 1, in float64. A zero row stays zero, so its cosine with everything is 0."""
-    rows = np.array(rows, np.float64)
-    # A power of two changes no digit, and keeps the squares from overflowing or vanishing.
-    np.ldexp(rows, -np.frexp(np.maximum(rows.max(axis=1), -rows.min(axis=1)))[1][:, None], out=rows)
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    with np.errstate(invalid="ignore"):
-        return np.divide(rows, lengths, out=rows, where=lengths != 0)
+def _paths(data: Any) -> list[FileName]:
+    """Return the names in `data`, or none if it is an array."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return list(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
-def _gather(data: Source, count: int | None) -> tuple[ArrayLike, np.ndarray | None, str | None]:
-    if not isinstance(data, str | os.PathLike):
-        return data, None, None
-    if isinstance(data, str) and data in datasets.NAMES:
-        return *datasets.load(data, queries=count), None
-    if not Path(data).exists():
-        raise FileNotFoundError(f"{data}: no such file, nor a built-in set ({', '.join(datasets.NAMES)})")
-    with open_vectors(data) as file:
-        return file.base[:], file.queries[: count or USUAL_QUERIES] if file.queries else None, file.metric
+def _gather(
+    paths: list[FileName], count: int | None, options: FileOptions
+) -> tuple[Any, np.ndarray | None, str | None, tuple[str, ...]]:
+    if len(paths) == 1:
+        if isinstance(paths[0], str) and paths[0] in datasets.NAMES:
+            return *datasets.load(paths[0], queries=count), None, ()
+        if not Path(paths[0]).exists():
+            raise FileNotFoundError(f"{paths[0]}: no such file, nor a built-in set ({', '.join(datasets.NAMES)})")
+    with open_base(paths, options) as file:
+        queries = file.queries[: count or USUAL_QUERIES] if file.queries else None
+        return file.base[:], queries, file.metric, file.base.stored.columns
 
 
-def _checked(vectors: ArrayLike, name: str, metric: str) -> np.ndarray:
+def _checked(vectors: Any, name: str, metric: str) -> np.ndarray:
     with np.errstate(over="ignore"):
         rows = as_vectors(vectors, None, name)
     if not rows.size:

@@ -1,4 +1,5 @@
 import math
+import platform
 import time
 
 import faiss
@@ -8,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from adaptive_index import hooks
-from adaptive_index.harness import compare, comparison, datasets, report
+from adaptive_index.harness import chart, compare, datasets, racing, report
 from tests import oracle
 
 BASE, QUERIES = datasets.load("clusters", n=1000, d=8, queries=40)
@@ -69,10 +70,14 @@ def test_ratios_and_spreads_follow_from_the_times(table, mode):
 
 
 def test_preparing_pays_once_the_time_saved_covers_the_longer_build():
-    ours = comparison._Contender("adaptive", "", None, record={"build_s": 2.5, "single_ms": 1, "batch_ms": 0.6})
-    theirs = comparison._Contender("faiss-flat", "", None, record={"build_s": 0.5, "single_ms": 5, "batch_ms": 0.5})
-    comparison._relate([ours, theirs])
-    assert (ours.record["single_pays_after"], ours.record["batch_pays_after"]) == (500, math.inf)
+    ours, theirs = {"single_ms": 1, "batch_ms": 0.6}, {"single_ms": 5, "batch_ms": 0.5}
+    racing.relate(
+        [
+            racing.Contender("adaptive", None, build_s=2.5, results=[racing.Result(record=ours)]),
+            racing.Contender("faiss-flat", None, build_s=0.5, results=[racing.Result(record=theirs)]),
+        ]
+    )
+    assert (ours["single_pays_after"], ours["batch_pays_after"]) == (500, math.inf)
 
 
 def test_a_wrong_answer_is_counted_even_if_its_distances_look_right(row_of):
@@ -147,6 +152,7 @@ def test_every_search_is_held_to_the_threads(row_of, threads):
         ({"backends": ["fais"]}, "unknown backend 'fais'.*faiss-flat"),
         ({"orderings": "best"}, "unknown ordering 'best'.*variance"),
         ({"k": 1001}, "only 1000 rows"),
+        ({"rotation": "random"}, "rotation must be one of"),
         ({"threads": 0}, "threads must be at least 1"),
     ],
 )
@@ -166,15 +172,101 @@ def test_the_text_says_what_the_table_holds_and_never_rounds_a_miss_away(table):
     assert "Skipped sklearn-kd-tree" in text
 
 
-def test_names_stay_text_in_a_spreadsheet_and_in_a_picture(table, tmp_path):
-    table = table.assign(ordering=r"=1+$\oops$")
+@pytest.mark.parametrize("approximate", [False, True])
+def test_names_stay_text_in_a_spreadsheet_and_in_a_picture(table, tmp_path, approximate):
+    table = table.assign(approximate=table.approximate & approximate, ordering=r"=1+$\oops$")
     table.attrs["title"] = r"$\oops$.npy"
     report.write_csv(table, tmp_path / "out.csv")
     saved = pd.read_csv(tmp_path / "out.csv")
     assert set(saved.ordering) == {r"'=1+$\oops$"}
     np.testing.assert_allclose(saved.batch_ms, table.batch_ms)
 
-    figure = report.blank_figure(tmp_path / "out.svg")
-    report.draw(table, figure)
+    figure = chart.blank_figure(tmp_path / "out.svg")
+    chart.draw(table, figure)
     figure.savefig(tmp_path / "out.svg")
     assert r"$\oops$.npy" in (tmp_path / "out.svg").read_text()
+
+
+def test_each_row_records_the_conditions_of_the_run(table):
+    for row in table.itertuples():
+        assert (row.data, row.rows, row.d, row.metric, row.k, row.threads) == ("vectors", 1000, 8, "cosine", 3, 1)
+        assert f"faiss {faiss.__version__}" in row.versions
+        assert row.instruction_set.startswith(platform.machine())
+        assert row.processor in report.as_text(table).replace("\n  ", " ")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="memory is measured only with glibc")
+def test_memory_counts_what_an_index_keeps_in_python_or_cpp_and_not_what_its_build_borrowed(row_of):
+    class Heavy(Plain):
+        def prepare(self):
+            borrowed = np.ones(10_000_000)
+            self.small_arrays, self.native = [borrowed[:1000].copy() for _ in range(2500)], faiss.IndexFlatL2(1000)
+            self.native.add(borrowed[:7_500_000].reshape(-1, 1000))
+
+    assert row_of(Heavy).memory_mb == pytest.approx(20 + 30, abs=4)
+    assert row_of(Plain).memory_mb < 4
+
+
+class Tunable(Plain):
+    """Finds as many of the true neighbours as its effort says."""
+
+    approximate = True
+
+    def efforts(self, k):
+        def search(x, k, found):
+            distances, ids = self.search(x, k)
+            return distances, np.where(np.arange(k) < found, ids, -1)
+
+        return {f"found={n}": lambda x, k, n=n: search(x, k, n) for n in (1, 2, k)}
+
+
+@pytest.fixture
+def swept(row_of):
+    assert row_of(Tunable, k=4).effort == ""
+    return compare(BASE, QUERIES, k=4, backends="tested", sweep=True, repeats=1)
+
+
+def test_a_sweep_judges_each_level_of_effort_on_one_build(swept):
+    assert list(zip(swept.backend, swept.effort, swept.recall, strict=True)) == [
+        ("tested", "found=1", 0.25),
+        ("tested", "found=2", 0.5),
+        ("tested", "found=4", 1),
+        ("faiss-flat", "", 1),
+    ]
+    assert swept.build_s[:3].nunique() == 1
+
+
+def test_the_text_sets_the_fastest_level_with_high_recall_against_the_fastest_exact_index(swept):
+    text = " ".join(report.as_text(swept.assign(single_ms=[1, 2, 4, 12], batch_ms=[1, 2, 4, 2])).split())
+    assert "one at a time, tested (found=4)* has 3.0x the speed of faiss-flat" in text
+    assert "in a batch, tested (found=4)* has 0.50x the speed of faiss-flat" in text
+    assert "No approximate backend reached a recall of 99%" in report.as_text(swept.drop(2))
+
+
+def test_a_sweep_is_drawn_as_a_curve_and_an_exact_index_as_a_point_at_recall_1(swept, tmp_path):
+    figure = chart.blank_figure(tmp_path / "out.png")
+    chart.draw(swept.assign(single_ms=[1, 2, 4, 10]), figure)
+    axes = figure.axes[0]
+    curve, point = axes.lines
+    assert curve.get_xydata().tolist() == [[0.75, 1000], [0.5, 500], [0, 250]]
+    assert point.get_xydata().tolist() == [[0, 100]]
+    assert {tick.get_text(): tick.get_position()[0] for tick in axes.get_xticklabels()}["1"] == 0
+
+
+class Watching:
+    def fit(self, sample):
+        self.correlation = abs(np.corrcoef(sample.T)[0, 1])
+
+    def scores(self, queries):
+        return np.ones(queries.shape[1])
+
+
+def test_orderings_may_be_objects_or_classes_and_the_rotation_reaches_them():
+    rows = np.random.default_rng(0).standard_normal((5000, 32))
+    rows += 2 * rows[:, :1]
+    first, second = Watching(), Watching()
+    table = compare(rows, 8, backends=[], orderings=["variance", first, Watching], rotation=None, repeats=1)
+    assert table.ordering.tolist() == ["variance", "Watching", "Watching 2", ""]
+    assert (table.recall[:3] == 1).all()
+    assert compare(rows, 8, backends=[], orderings=second, rotation="pca", repeats=1).rotation[0] == "pca"
+    assert second.correlation < 0.2 < 0.8 < first.correlation

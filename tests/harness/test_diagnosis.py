@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from adaptive_index.harness.diagnosis import diagnose
+from adaptive_index.harness.diagnosis import Gain, diagnose
 from adaptive_index.harness.workload import load_workload
 
 
@@ -46,3 +46,25 @@ def test_few_wide_rows_need_no_matrix_of_all_pairs_of_columns():
     assert peak < 8 * d * d / 4
     assert (found.components_95, found.participation_ratio) == (3, pytest.approx(3))
     assert found.correlation == pytest.approx(np.abs(np.corrcoef(workload.base[:, :: d // 12].T)).mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [
+        (Gain(17.26, 1234), "17 times faiss's speed, which repays preparing after about 1,200 queries"),
+        (Gain(1.1, 10**7), "no gain"),
+        (Gain(0.456, math.inf), "no gain (0.46 times faiss's speed)"),
+    ],
+)
+def test_a_gain_is_told_in_round_numbers_and_noise_is_none(gain, words):
+    assert str(gain) == words
+
+
+def test_the_last_line_is_a_verdict_on_measured_times(monkeypatch):
+    def times(jobs, repeats):
+        return dict(zip(jobs, [[1], [4], [10], [2]], strict=True))  # ours and then faiss's, each alone and in a batch
+
+    monkeypatch.setattr("adaptive_index.harness.racing.interleaved", times)
+    verdict = str(diagnose(load_workload(np.eye(20), 1), 10)).splitlines()[-1]
+    assert verdict.startswith("Verdict: one query at a time, expect 10 times faiss's speed, which repays preparing")
+    assert verdict.endswith("in batches, expect no gain (0.5 times faiss's speed).")

@@ -1,6 +1,9 @@
+import struct
+import sys
 import tracemalloc
 
 import faiss
+import h5py
 import numpy as np
 import pytest
 from faiss.contrib.vecs_io import ivecs_read
@@ -15,7 +18,7 @@ def search(tmp_path):
         np.save(tmp_path / "base.npy", rows)
         np.save(tmp_path / "queries.npy", queries)
         paths = [tmp_path / name for name in ("base.npy", "queries.npy", "out.npz")]
-        ground_truth.write_ground_truth(*paths, k, metric, chunk_rows)
+        ground_truth.write_ground_truth(paths[:1], *paths[1:], k, metric, chunk_rows)
         with np.load(paths[-1]) as out:
             return out["distances"], out["ids"]
 
@@ -62,7 +65,7 @@ def test_cosine_ignores_length_and_scores_a_zero_row_as_unrelated(search):
 def test_memory_follows_the_chunk_and_not_the_base(tmp_path, save):
     rows = np.random.default_rng(0).integers(0, 9, (200_000, 32), np.uint8)
     save(tmp_path / "set.npz", base=rows, queries=rows[-2:])
-    arguments = (tmp_path / "set.npz", tmp_path / "set.npz", tmp_path / "out.npz", 1, None, 2000)
+    arguments = ([tmp_path / "set.npz"], tmp_path / "set.npz", tmp_path / "out.npz", 1, None, 2000)
     ground_truth.write_ground_truth(*arguments)  # loads the kernels
     tracemalloc.start()
     try:
@@ -80,12 +83,76 @@ def test_an_id_map_gives_its_own_ids_and_metric_and_ivecs_refuses_ids_that_do_no
     np.save(paths[1], [[1.0]])
     index.add_with_ids(np.array([[1.0], [2.0]]), np.array([70, 80]))
     faiss.write_index(index, str(paths[0]))
-    ground_truth.write_ground_truth(*paths, 3, None)
+    ground_truth.write_ground_truth(paths[:1], *paths[1:], 3, None)
     assert ivecs_read(paths[2]).tolist() == [[80, 70, -1]]
 
     index.add_with_ids(np.array([[3.0]]), np.array([2**40]))
     faiss.write_index(index, str(paths[0]))
     with pytest.raises(ValueError, match=f"id {2**40} does not fit"):
-        ground_truth.write_ground_truth(*paths, 3, None)
+        ground_truth.write_ground_truth(paths[:1], *paths[1:], 3, None)
     assert ivecs_read(paths[2]).tolist() == [[80, 70, -1]]
     assert sorted(tmp_path.iterdir()) == sorted(paths)
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(name, rows, query, k, metric=None):
+        if isinstance(rows, faiss.Index):
+            faiss.write_index(rows, str(tmp_path / "base.npy"))
+        else:
+            np.save(tmp_path / "base.npy", np.float32(rows))
+        np.save(tmp_path / "query.npy", np.float32(query))
+        ground_truth.write_ground_truth([tmp_path / "base.npy"], tmp_path / "query.npy", tmp_path / name, k, metric)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["truth.bin", "truth.ibin"])
+def test_big_anns_layout_holds_squared_distances_or_inner_products(written, name):
+    rows = [[9], [1], [3]]
+    assert written(name, rows, [0], 2).read_bytes() == struct.pack("<4I2f", 1, 2, 1, 2, 1, 9)
+    assert written(name, rows, [[2], [-1]], 2, "ip").read_bytes() == struct.pack(
+        "<6I4f", 2, 2, 0, 2, 1, 2, 18, 6, -1, -3
+    )
+    assert written(name, rows[:1], [0], 2).read_bytes() == struct.pack("<4i2f", 1, 2, 0, -1, 81, oracle.PADDING)
+
+
+@pytest.mark.parametrize(
+    ("metric", "word", "neighbours", "distances"),
+    [
+        ("l2", "euclidean", [1, 2, 0, -1], [3, 5, 80**0.5, np.inf]),
+        ("cosine", "angular", [0, 1, 2, -1], [0.4, 1, 2, np.inf]),
+        ("ip", "ip", [0, 1, 2, -1], [-12, 0, 6, np.inf]),
+    ],
+)
+def test_ann_benchmarks_layout_holds_the_data_and_true_distances(written, metric, word, neighbours, distances):
+    rows = [[6, 8], [0, 5**0.5], [-3, 0]]
+    with h5py.File(written("truth.hdf5", rows, [2, 0], 4, metric)) as file:
+        assert dict(file.attrs) == {"type": "dense", "distance": word, "dimension": 2, "point_type": "float"}
+        np.testing.assert_equal((file["train"][:], file["test"][:]), (np.float32(rows), [[2, 0]]))
+        assert file["neighbors"][:].tolist() == [neighbours]
+        np.testing.assert_allclose(file["distances"], [distances], rtol=1e-6)
+
+
+def test_an_id_map_gives_big_ann_its_ids_and_ann_benchmarks_positions_in_train(written):
+    index = faiss.IndexIDMap(faiss.IndexFlatL2(1))
+    index.add_with_ids(np.array([[9.0], [1.0]]), np.array([70, 2**31]))
+    assert written("truth.bin", index, [0], 2).read_bytes() == struct.pack("<4I2f", 1, 2, 2**31, 70, 1, 81)
+    index.add_with_ids(np.array([[3.0]]), np.array([-5]))
+    with pytest.raises(ValueError, match="id -5 does not fit"):
+        written("truth.bin", index, [0], 2)
+    with h5py.File(written("truth.h5", index, [0], 2)) as file:
+        assert file["neighbors"][:].tolist() == [[1, 2]]
+
+
+def test_a_missing_library_shows_before_the_search(written, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    monkeypatch.setattr(ground_truth, "_stream", None)
+    with pytest.raises(ImportError, match="pip install h5py"):
+        written("truth.hdf5", [[1]], [0], 1)
+
+
+def test_multiples_of_a_row_tie_under_cosine_and_so_come_by_id(search):
+    rows = np.array([[3.0, 7, 11]]) * np.arange(40, 0, -1)[:, None]
+    assert search(rows, np.array([[1.0, 2, 5]]), 40, "cosine")[1].tolist() == [list(range(40))]

@@ -57,3 +57,19 @@ def test_the_metric_is_read_however_the_file_stores_its_text(tmp_path, distance)
 def test_bad_input_gets_its_cause(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         load_workload(*arguments)
+
+
+@pytest.mark.parametrize(("distance", "metric"), [("cosine", "cosine"), ("normalized", "cosine"), ("ip", "ip")])
+def test_the_words_of_vibe_are_understood(tmp_path, distance, metric):
+    with h5py.File(tmp_path / "set.hdf5", "w") as file:
+        file.update(train=ROWS, test=ROWS[:2], learn=ROWS[:9], neighbors=np.ones((2, 5), int))
+        file.attrs["distance"] = distance
+    workload = load_workload(tmp_path / "set.hdf5")
+    assert (workload.metric, len(workload.base), len(workload.queries)) == (metric, 200, 2)
+
+
+def test_the_base_may_be_a_list_of_files_and_the_query_flat(tmp_path):
+    np.save(tmp_path / "a.npy", ROWS[:50])
+    np.save(tmp_path / "b.npy", ROWS[50:])
+    workload = load_workload([tmp_path / "a.npy", str(tmp_path / "b.npy")], ROWS[0])
+    np.testing.assert_equal((workload.base, workload.queries), (ROWS, ROWS[:1]))

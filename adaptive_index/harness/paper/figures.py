@@ -13,7 +13,7 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 except ImportError as error:
-    raise ImportError('the paper\'s figures need matplotlib: pip install ".[plot]"') from error
+    raise ImportError("the paper's figures need matplotlib: pip install matplotlib") from error
 
 COLOURS = dict(zip(PADDING_KINDS, ("tab:orange", "tab:blue"), strict=True))
 RINGS: dict[str, Any] = {"marker": "o", "markersize": 11, "markerfacecolor": "none", "linestyle": "none"}

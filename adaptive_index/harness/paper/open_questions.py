@@ -12,7 +12,8 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.metrics import r2_score
 
-from adaptive_index.engine.ordering import OrderingError
+from adaptive_index.engine import OrderingError
+from adaptive_index.harness.blas import faiss_blas, warn_of_slow_blas
 from adaptive_index.harness.paper import protocol, published
 from adaptive_index.harness.paper.protocol import K, fitted, run, speedups
 from adaptive_index.harness.paper.scan import SAMPLE_SIZE, SEED, scan
@@ -57,6 +58,7 @@ def _mean_speedup(rows: np.ndarray, ordering: str, sample_size: int = SAMPLE_SIZ
 
 def wall_clock() -> pd.DataFrame:
     """Counts beside times, both against a loop that reads everything. One thread; a set's queries in one call."""
+    warn_of_slow_blas()
     table = []
     for name, rows in protocol.scaled_sets().items():
         queries = protocol.standard_queries(rows)
@@ -75,7 +77,8 @@ def wall_clock() -> pd.DataFrame:
             best = {method: min(times) for method, times in interleaved(jobs, repeats=5).items()}
         for method, seconds in best.items():
             table.append((name, method, 1 / read[method], best["full-loop"] / seconds, 1e6 * seconds / len(queries)))
-    return pd.DataFrame(table, columns=["data", "method", "speedup_by_count", "speedup_by_clock", "us_per_query"])
+    columns = ["data", "method", "speedup_by_count", "speedup_by_clock", "us_per_query"]
+    return pd.DataFrame(table, columns=columns).assign(blas=str(faiss_blas()))
 
 
 def law_cases() -> pd.DataFrame:

@@ -7,8 +7,9 @@ import faiss
 import numpy as np
 from numba import njit
 
-from adaptive_index.engine.explanation import Explanation
+from adaptive_index.engine import Explanation
 from adaptive_index.engine.ordering import FittedOrdering
+from adaptive_index.flat.scans import PADDING
 from adaptive_index.hooks import ordering_source
 
 SAMPLE_SIZE = 100
@@ -45,7 +46,7 @@ def scan(rows: np.ndarray, queries: np.ndarray, orders: np.ndarray, k: int, aban
     ordered_queries = np.take_along_axis(queries, orders, axis=1)
     _fill_heaps(rows, ordered_queries, orders.astype(np.uint32, order="C"), abandon, distances, ids, counts)
     ranks = np.lexsort((ids, distances))
-    distances[ids < 0] = np.finfo(np.float32).max
+    distances[ids < 0] = PADDING
     return Found(np.take_along_axis(distances, ranks, axis=1), np.take_along_axis(ids, ranks, axis=1), counts)
 
 

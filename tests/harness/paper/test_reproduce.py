@@ -112,6 +112,6 @@ def test_the_figures_show_coloured_data(folder, name):
 def test_a_missing_matplotlib_gives_the_install_command_before_any_work(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     monkeypatch.delitem(sys.modules, "adaptive_index.harness.paper.figures", raising=False)
-    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         reproduce(tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.flat import scans
 from adaptive_index.hooks import ordering_source
 
 
@@ -27,8 +28,9 @@ class Part:
         return Nearest(scores, np.where(ids < 0, -1, ids + first_id))
 
 
-def nothing_yet(queries: int, k: int) -> Nearest:
-    return Nearest(np.zeros((queries, k)), np.full((queries, k), -1))
+def nothing_yet(queries: int, k: int, kind: Kind) -> Nearest:
+    """Return an answer that is all padding, which is the worst infinity and id -1, as in the engine."""
+    return Nearest(np.full((queries, k), -np.inf if kind == Kind.INNER_PRODUCT else np.inf), np.full((queries, k), -1))
 
 
 def merge(best: Nearest, more: Nearest, kind: Kind) -> Nearest:
@@ -38,8 +40,7 @@ def merge(best: Nearest, more: Nearest, kind: Kind) -> Nearest:
     return Nearest(np.take_along_axis(scores, order, axis=1), np.take_along_axis(ids, order, axis=1))
 
 
-def rounded(best: Nearest, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
+def rounded(best: Nearest) -> tuple[np.ndarray, np.ndarray]:
     """Return faiss's `(D, I)`."""
-    padding = np.finfo(np.float32).min if kind == Kind.INNER_PRODUCT else np.finfo(np.float32).max
-    with np.errstate(over="ignore"):
-        return np.where(best.ids < 0, padding, best.scores.astype(np.float32)), best.ids
+    distances = scans.rounded(best.scores)
+    return np.copysign(scans.PADDING, distances, out=distances, where=best.ids < 0), best.ids

@@ -1,0 +1,116 @@
+"""Formats that store whole arrays: numpy's .npy and .npz, HDF5 and safetensors."""
+
+import math
+import zipfile
+from functools import cache, partial
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from adaptive_index.datafiles.contents import Contents, Request, StoredArray, library, require_size
+
+
+def read_npy(request: Request) -> Contents:
+    with request.path.open("rb") as file:
+        shape, _, dtype = _npy_header(file, request.path.stat().st_size)
+    mapped = cache(partial(np.load, request.path, mmap_mode="r"))
+    return Contents({"": StoredArray(shape, dtype, lambda start, stop: mapped()[start:stop])})
+
+
+def read_npz(request: Request) -> Contents:
+    if not zipfile.is_zipfile(request.path):
+        raise ValueError("the file is cut short, or is no .npz archive")
+    archive = request.handles.enter_context(zipfile.ZipFile(request.path))
+    return Contents(
+        {
+            member.filename.removesuffix(".npy"): _streamed(
+                request.handles.enter_context(archive.open(member)), member.file_size
+            )
+            for member in archive.infolist()
+            if member.filename.endswith(".npy")
+        }
+    )
+
+
+def _streamed(file: IO[bytes], size: int) -> StoredArray:
+    shape, by_columns, dtype = _npy_header(file, size)
+    body, row_bytes = file.tell(), math.prod(shape[1:]) * dtype.itemsize
+
+    def read(start: int, count: int) -> np.ndarray:
+        file.seek(body + start * row_bytes)
+        return np.frombuffer(file.read(count * row_bytes), dtype)
+
+    whole = cache(lambda: read(0, shape[0]).reshape(shape, order="F"))
+
+    def fetch(start: int, stop: int) -> np.ndarray:
+        if by_columns:  # no row is whole before the last column, so this order cannot be streamed
+            return whole()[start:stop]
+        return read(start, stop - start).reshape(stop - start, *shape[1:])
+
+    return StoredArray(shape, dtype, fetch)
+
+
+def _npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+    first_version = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+    try:
+        shape, by_columns, dtype = read(file)
+    except (SyntaxError, TypeError, TokenError) as error:  # the header is a Python literal
+        raise ValueError("the header is damaged") from error
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the header is damaged: it gives the shape {shape}")
+    if not dtype.hasobject:  # objects are pickled, and never read
+        require_size(size, file.tell() + math.prod(shape) * dtype.itemsize, f"shape {shape} of {dtype}")
+    return shape, by_columns, dtype
+
+
+def read_hdf5(request: Request) -> Contents:
+    h5py = library("h5py", "reading HDF5")
+    file = request.handles.enter_context(h5py.File(request.path, "r"))
+    items = dict(file.items())  # links to other files too, which a visit leaves out
+    file.visititems(items.__setitem__)
+    metric = np.asarray(file.attrs.get("distance", "")).astype(str).item()  # some writers make bytes, or an array
+    arrays = {name: _data_set(name, item) for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    return Contents(arrays, metric.lower() or None)
+
+
+def _data_set(name: str, data: Any) -> StoredArray:
+    @cache
+    def written() -> Any:
+        """HDF5 returns zeros for the parts of a data set that a writer declared and never reached."""
+        if data.chunks:
+            declared = math.prod(-(-size // chunk) for size, chunk in zip(data.shape, data.chunks, strict=True))
+            is_whole = data.id.get_num_chunks() >= declared
+        else:
+            is_whole = data.is_virtual or data.id.get_storage_size() > 0
+        if not is_whole:
+            raise ValueError(f"{name!r} is declared with shape {data.shape}, but was not written in full")
+        return data
+
+    return StoredArray(data.shape or (), data.dtype, lambda start, stop: written()[start:stop])
+
+
+def read_safetensors(request: Request) -> Contents:
+    safetensors = library("safetensors", "reading safetensors")
+    file = request.handles.enter_context(safetensors.safe_open(request.path, "np"))
+    return Contents({name: _tensor(file.get_slice(name)) for name in file.keys()})  # noqa: SIM118 (it is no dict)
+
+
+def _tensor(tensor: Any) -> StoredArray:
+    code = tensor.get_dtype()
+
+    def fetch(start: int, stop: int) -> np.ndarray:
+        if code == "BF16":
+            library("ml_dtypes", "reading bfloat16")  # importing it adds the type to numpy
+        return tensor[start:stop]
+
+    wide = {
+        "F64": np.float64,
+        "I64": np.int64,
+        "U64": np.uint64,
+        "I32": np.int32,
+        "U32": np.uint32,
+        "C64": np.complex64,
+    }
+    return StoredArray(tuple(tensor.get_shape()), np.dtype(wide.get(code, np.float32)), fetch)

@@ -1,0 +1,379 @@
+import struct
+import sys
+
+import faiss
+import h5py
+import ml_dtypes
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import safetensors.numpy
+from faiss.contrib import vecs_io
+
+import adaptive_index as ai
+from adaptive_index.datafiles import FileOptions, open_base, open_queries, open_vectors
+
+ROWS = np.random.default_rng(0).integers(0, 100, (40, 6)).astype(np.float32)
+
+
+def write_bin(dtype):
+    return lambda path, rows: path.write_bytes(struct.pack("<II", *rows.shape) + rows.astype(dtype).tobytes())
+
+
+def write_bvecs(path, rows):
+    path.write_bytes(b"".join(struct.pack("<i", len(row)) + row.astype("u1").tobytes() for row in rows))
+
+
+def write_hdf5(path, rows, distance="euclidean"):
+    with h5py.File(path, "w") as file:
+        file["train"], file["test"], file.attrs["distance"] = rows, rows[:3], distance
+
+
+def write_faiss(path, rows, metric=faiss.METRIC_L2):
+    index = faiss.IndexFlat(rows.shape[1], metric)
+    index.add(rows)
+    faiss.write_index(index, str(path))
+
+
+def write_id_map(path, rows):
+    index = faiss.IndexIDMap2(faiss.IndexFlatL2(rows.shape[1]))
+    index.add_with_ids(rows, 1000 - np.arange(len(rows)))
+    faiss.write_index(index, str(path))
+
+
+def write_ours(path, rows):
+    index = ai.AdaptiveFlatIndex(rows.shape[1])
+    index.add(rows)
+    ai.write_index(index, path)
+
+
+def write_parquet(kind):
+    def write(path, rows):
+        table = pa.table({"text": ["a"] * len(rows), "vector": pa.array(rows.tolist()).cast(kind)})
+        pq.write_table(table, path, row_group_size=9)
+
+    return write
+
+
+def write_arrow_tensor(path, rows):
+    pq.write_table(pa.table({"vector": pa.FixedShapeTensorArray.from_numpy_ndarray(rows)}), path)
+
+
+def write_safetensors(dtype):
+    return lambda path, rows: safetensors.numpy.save_file({"emb": rows.astype(dtype), "ids": np.arange(3)}, path)
+
+
+def write_nested_hdf5(path, rows):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("model/vectors", data=rows, chunks=(7, 4), compression="gzip")
+        file["model/names"], file["count"] = ["a", "b"], 3
+
+
+def write_word2vec(path, rows):
+    lines = [f"word{i} " + "".join(f"{value:f} " for value in row) for i, row in enumerate(rows)]
+    path.write_text("\n".join([f"{len(rows)} {rows.shape[1]}", *lines, ""]))
+
+
+WRITERS = {
+    "plain.npy": np.save,
+    "big-endian.npy": lambda path, rows: np.save(path, rows.astype(">f8")),
+    "half by columns.npy": lambda path, rows: np.save(path, np.asfortranarray(rows, np.float16)),
+    "named.npz": lambda path, rows: np.savez(path, queries=rows[:3], base=rows),
+    "compressed.npz": lambda path, rows: np.savez_compressed(path, base=rows.astype(">i2"), labels=np.arange(3)),
+    "lone by columns.npz": lambda path, rows: np.savez(path, np.asfortranarray(rows)),
+    "a.fvecs": vecs_io.fvecs_write,
+    "UPPER.FVECS": vecs_io.fvecs_write,
+    "a.ivecs": vecs_io.ivecs_write,
+    "a.bvecs": write_bvecs,
+    "a.fbin": write_bin("<f4"),
+    "a.u8bin": write_bin("u1"),
+    "a.i8bin": write_bin("i1"),
+    "base.fbin.crop_nb_40": write_bin("<f4"),
+    "base.1B.u8bin.crop_nb_40": write_bin("u1"),
+    "diskann.bin": write_bin("<f4"),
+    "with texts.npz": lambda path, rows: np.savez(path, texts=np.array(["a", None]), emb=rows, ids=np.arange(40)),
+    "a.hdf5": write_hdf5,
+    "nested.h5": write_nested_hdf5,
+    "pandas.parquet": lambda path, rows: pd.DataFrame({"id": range(40), "emb": list(rows)}).to_parquet(path),
+    "fixed.parquet": write_parquet(pa.list_(pa.float16(), 6)),
+    "large.parquet": write_parquet(pa.large_list(pa.int64())),
+    "tensor.parquet": write_arrow_tensor,
+    "half.safetensors": write_safetensors(np.float16),
+    "brain.safetensors": write_safetensors(ml_dtypes.bfloat16),
+    "wide.safetensors": write_safetensors(np.float64),
+    "a.vec": write_word2vec,
+    "index.faiss": write_faiss,
+    "id-map.bin": write_id_map,
+    "ours": write_ours,
+}
+
+
+def read(path, **options):
+    with open_vectors(path, FileOptions(**options)) as file:
+        return file.base[:]
+
+
+def queries(path, **options):
+    with open_queries(path, FileOptions(**options)) as rows:
+        return rows[:]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_kind_gives_its_rows_whole_or_in_slices(tmp_path, name):
+    WRITERS[name](tmp_path / name, ROWS)
+    with open_vectors(tmp_path / name) as file:
+        assert file.base.shape == ROWS.shape
+        for span in (slice(30, 99), slice(None), slice(7, 19), slice(5, 5)):
+            rows = file.base[span]
+            np.testing.assert_array_equal(rows, ROWS[span])
+            assert rows.flags.c_contiguous
+            assert rows.dtype in (np.dtype("=f4"), np.dtype("=f8"))
+
+
+@pytest.mark.parametrize("share", [0, 0.004, 0.02, 0.51, 0.93])
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_cut_or_empty_file_gets_one_line_with_its_name(tmp_path, name, share):
+    path = tmp_path / name
+    WRITERS[name](path, ROWS)
+    whole = path.read_bytes()
+    path.write_bytes(whole[: int(share * len(whole)) | bool(share)])  # an odd length is never a whole number of rows
+    with pytest.raises(ValueError, match=name) as caught:
+        read(path)
+    assert "\n" not in str(caught.value)
+    assert ("the file is empty" in str(caught.value)) == (share == 0)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
+def test_damage_anywhere_gives_rows_or_one_line_with_the_name(tmp_path, name):
+    path, rng = tmp_path / name, np.random.default_rng(0)
+    WRITERS[name](path, ROWS)
+    whole, messages = path.read_bytes(), []
+    for place in {
+        *rng.integers(40, size=8),
+        *rng.integers(len(whole), size=12),
+        *(len(whole) - rng.integers(1, 99, 8)),
+    }:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0xA5]) + whole[place + 1 :])
+        try:
+            read(path)
+        except ValueError as error:
+            messages.append(str(error))
+    assert messages
+    assert all(name in message and "\n" not in message for message in messages)
+
+
+def write_twice(path):
+    with path.open("wb") as file:
+        np.save(file, ROWS)
+        np.save(file, ROWS)
+
+
+def write_unfinished_hdf5(chunks, rows):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("train", ROWS.shape, "f4", chunks=chunks)[:rows] = ROWS[:rows]
+
+    return write
+
+
+def write_lists(*lists):
+    return lambda path: pq.write_table(pa.table({"v": list(lists)}), path, row_group_size=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "cause"),
+    [
+        ("a.dat", lambda path: path.write_text("1,2\n"), "unknown kind of file.*--format: npy"),
+        ("a.npy", write_twice, "too long"),
+        ("a.bin", lambda path: write_bin("u1")(path, ROWS), "--format u8bin or i8bin"),
+        ("a.bin", lambda path: path.write_bytes(struct.pack("<4I2f", 1, 2, 1, 2, 1, 9)), "as ground truth has"),
+        ("a.h5", write_unfinished_hdf5((10, 6), 30), "not written in full"),
+        ("a.h5", write_unfinished_hdf5(None, 0), "not written in full"),
+        ("a.parquet", write_lists([1, 2], [3, 4], [5], [6, 7, 8]), "row 2 of 'v' has 1 values, but row 0 has 2"),
+        ("a.parquet", write_lists([1, 2], None), "row 1 of 'v' has 0 values"),
+        ("a.parquet", write_lists([1, 2], [3, 4], [5, 6], [7, None]), "row 3 of 'v' has a missing value"),
+        ("a.parquet", write_lists("a", "b"), "no column holds a list of numbers"),
+        ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "magic string"),
+        ("a.npy", lambda path: path.write_bytes(b"\x93NUMPY\1\0\3\0{(\n"), "header is damaged"),
+        ("a.npy", lambda path: np.save(path, np.ones(5)), r"shape \(5,\)"),
+        ("a.npy", lambda path: np.save(path, np.ones((5, 0))), r"shape \(5, 0\)"),
+        ("a.npy", lambda path: np.save(path, np.ones((2, 2), complex)), "found complex128"),
+        ("a.npy", lambda path: np.save(path, np.array([[{}]])), "Python objects"),
+        (
+            "a.npz",
+            lambda path: np.savez(path, x=ROWS, y=ROWS),
+            "'x', 'y' could each hold the vectors; choose one with --array",
+        ),
+        ("a.fvecs", lambda path: path.write_bytes(struct.pack("<ifif", 1, 0, 2, 0)), "row 1 claims 2 dimensions"),
+        ("a.fvecs", lambda path: path.write_bytes(struct.pack("<ii", -1, 0)), "rows of -1 dimensions"),
+        ("a.u8bin", lambda path: write_bin("<f4")(path, ROWS), "too long"),
+        ("a.fbin", lambda path: path.write_bytes(b"\xff" * 16), "cut short"),
+        ("a.h5", lambda path: h5py.File(path, "w").close(), "a matrix of real numbers, found nothing"),
+        ("a.faiss", lambda path: faiss.write_index(faiss.IndexHNSWFlat(4, 8), str(path)), "a faiss flat index"),
+        ("a.faiss", lambda path: faiss.write_index(faiss.index_factory(4, "IDMap,HNSW8"), str(path)), "not flat"),
+    ],
+)
+def test_a_wrong_file_gets_its_cause(tmp_path, name, write, cause):
+    write(tmp_path / name)
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize("rows", [np.array([[2**24 + 1]], np.int32), np.array([[1.7e9 + 1]]), np.array([[-5]], "i1")])
+def test_no_value_is_rounded(tmp_path, rows):
+    np.save(tmp_path / "a.npy", rows)
+    assert read(tmp_path / "a.npy").item() == rows.item()
+
+
+def test_queries_metric_and_ids_come_along(tmp_path):
+    write_hdf5(tmp_path / "a.h5", ROWS, np.bytes_(b"angular"))
+    write_faiss(tmp_path / "ip", ROWS, faiss.METRIC_INNER_PRODUCT)
+    write_id_map(tmp_path / "map", ROWS)
+    with open_vectors(tmp_path / "a.h5") as file:
+        assert file.metric == "angular"
+        np.testing.assert_array_equal(file.queries[:], ROWS[:3])
+    with open_vectors(tmp_path / "ip") as file:
+        assert (file.metric, file.queries, file.ids) == ("ip", None, None)
+    with open_vectors(tmp_path / "map") as file:
+        assert file.ids[:2].tolist() == [1000, 999]
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "package"),
+    [
+        ("a.hdf5", "h5py", "h5py"),
+        ("fixed.parquet", "pyarrow.parquet", "pyarrow"),
+        ("half.safetensors", "safetensors", "safetensors"),
+        ("brain.safetensors", "ml_dtypes", "ml_dtypes"),
+    ],
+)
+def test_a_missing_library_gives_its_install_command(tmp_path, monkeypatch, name, module, package):
+    WRITERS[name](tmp_path / name, ROWS)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=f"pip install {package}$"):
+        read(tmp_path / name)
+
+
+def test_the_format_says_whether_bytes_are_signed(tmp_path):
+    write_bin("i1")(tmp_path / "a.bin", np.array([[-1, 2]]))
+    assert read(tmp_path / "a.bin", format="i8bin").tolist() == [[-1, 2]]
+    assert read(tmp_path / "a.bin", format="u8bin").tolist() == [[255, 2]]
+    with pytest.raises(ValueError, match="unknown format 'bytes'"):
+        read(tmp_path / "a.bin", format="bytes")
+
+
+@pytest.mark.parametrize(
+    ("base", "query", "expected"),
+    [
+        ("a.bin", "q.bin", ("i8bin", "i8bin")),
+        ("a.dat", "q.npy", ("i8bin", None)),
+        ("a.npy", "q.dat", (None, "i8bin")),
+        ("a.u8bin", "q.npy", ("i8bin", None)),
+        ("a.u8bin", "q.u8bin", ("i8bin", "i8bin")),
+    ],
+)
+def test_the_format_goes_to_the_files_that_need_it(base, query, expected):
+    assert tuple(options.format for options in FileOptions("i8bin").divided([base], query)) == expected
+
+
+def write_named_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+NAMED_WRITERS = {
+    "a.npz": lambda path, arrays: np.savez(path, **arrays),
+    "a.h5": write_named_hdf5,
+    "a.safetensors": lambda path, arrays: safetensors.numpy.save_file(arrays, path),
+    "a.parquet": lambda path, arrays: pd.DataFrame({key: list(rows) for key, rows in arrays.items()}).to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", NAMED_WRITERS)
+def test_an_array_is_chosen_by_name_where_there_are_several(tmp_path, name):
+    path = tmp_path / name
+    NAMED_WRITERS[name](path, {"image": ROWS, "text": ROWS + 1})
+    np.testing.assert_array_equal(read(path, array="text"), ROWS + 1)
+    np.testing.assert_array_equal(read(path, query_array="text"), ROWS)
+    np.testing.assert_array_equal(queries(path, array="text"), ROWS + 1)
+    np.testing.assert_array_equal(queries(path, array="text", query_array="image"), ROWS)
+    for call, cause in (
+        (lambda: read(path), "choose one with --array"),
+        (lambda: queries(path), "choose one with --query-array"),
+        (lambda: read(path, array="txt"), "no array or column 'txt'; found 'image', 'text'"),
+        (lambda: queries(path, query_array="txt"), "no array or column 'txt'"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            call()
+
+
+def test_queries_need_not_have_the_name_of_the_base_and_one_may_be_flat(tmp_path):
+    np.save(tmp_path / "one.npy", ROWS[3])
+    np.savez(tmp_path / "one.npz", q=ROWS[3])
+    np.savez(tmp_path / "both.npz", corpus=ROWS, queries=ROWS[3])
+    for name in ("one.npy", "one.npz", "both.npz"):
+        np.testing.assert_array_equal(queries(tmp_path / name, array="corpus"), ROWS[3:4])
+    with open_vectors(tmp_path / "both.npz") as file:
+        np.testing.assert_equal((file.base[:], file.queries[:]), (ROWS, ROWS[3:4]))
+
+
+def test_files_of_any_kind_join_into_one_base(tmp_path):
+    parts = {"a.hdf5": ROWS[:7], "plain.npy": ROWS[:0], "large.parquet": ROWS[7:30], "a.vec": ROWS[30:]}
+    for name, rows in parts.items():
+        WRITERS[name](tmp_path / name, rows)
+    pq.write_table(pa.table({"v": pa.array([], pa.list_(pa.float32()))}), tmp_path / "empty.parquet")
+    with open_base([tmp_path / name for name in (*parts, "empty.parquet")]) as file:
+        for span in (slice(None), slice(29, 31), slice(3, 7), slice(7, 8)):
+            np.testing.assert_array_equal(file.base[span], ROWS[span])
+        np.testing.assert_array_equal(file.queries[:], ROWS[:3])
+        assert file.metric == "l2"
+
+
+def test_joined_files_keep_their_ids_and_must_agree(tmp_path):
+    paths = {name: tmp_path / name for name in ("map", "short map", "ip", "l2", "narrow")}
+    write_id_map(paths["map"], ROWS[:3])
+    write_id_map(paths["short map"], ROWS[:1])
+    write_faiss(paths["ip"], ROWS, faiss.METRIC_INNER_PRODUCT)
+    write_faiss(paths["l2"], ROWS)
+    write_faiss(paths["narrow"], ROWS[:, :2])
+
+    def joined(*names):
+        with open_base([paths[name] for name in names]) as file:
+            return file
+
+    assert joined("map", "short map").ids.tolist() == [1000, 999, 998, 1000]
+    assert joined("l2", "ip").metric == "ip and l2"
+    with pytest.raises(ValueError, match=r"narrow has 2 dimensions, but .*l2 has 6"):
+        joined("l2", "narrow")
+    with pytest.raises(ValueError, match=r"only one of .* gives its rows ids"):
+        joined("map", "l2")
+
+
+def test_a_base_may_have_more_files_than_can_be_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    paths = [tmp_path / f"{i}.fvecs" for i in range(300)]
+    for i, path in enumerate(paths):
+        vecs_io.fvecs_write(path, np.full((1, 2), i))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        with open_base(paths) as file:
+            assert file.base[:][:, 0].tolist() == list(range(300))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("group_rows", [7000, 10**6])
+def test_parquet_is_read_in_any_order_without_loading_a_row_group(tmp_path, group_rows):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((100_000, 64), np.float32)
+    table = pa.table({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), 64)})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=group_rows)
+    before = pa.total_allocated_bytes()
+    with open_vectors(tmp_path / "a.parquet") as file:
+        for start in (0, 3000, 6000, 6500, 14_000, 98_000, 13_999, 0):
+            np.testing.assert_array_equal(file.base[start : start + 3000], rows[start : start + 3000])
+            assert pa.total_allocated_bytes() - before < rows.nbytes / 2
