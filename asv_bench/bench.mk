@@ -8,7 +8,15 @@ FACTOR ?= 1.3
 ASV = BENCH_DATA="$(if $(DATA),$(shell cd "$(DATA)" && pwd || echo "$(DATA)"))" \
 	BENCH_BACKENDS="$(BACKENDS)" BENCH_ORDERINGS="$(ORDERINGS)" \
 	$(BIN)/asv --config asv_bench/asv.conf.json
-ASV_OPTIONS = --show-stderr $(if $(ONLY),--bench '$(value ONLY)')
+
+# Where ONLY names an ordering, the same cases run with the default ordering too. asv writes an ordering's parameters
+# as 'name', rotation, which is how the pattern tells it from the backend of the same name.
+comma = ,
+ORDERING_NAMES = covariance stable-sample variance natural random $(subst $(comma), ,$(ORDERINGS))
+DEFAULT_ORDERING = adaptive(?=., (None|.pca))
+WITH_DEFAULT = $(foreach name,$(ORDERING_NAMES),\
+	$(if $(findstring $(name),$(value ONLY)),--bench '$(subst $(name),$(DEFAULT_ORDERING),$(value ONLY))'))
+ASV_OPTIONS = --show-stderr $(if $(value ONLY),--bench '$(value ONLY)' $(strip $(WITH_DEFAULT)) --bench faiss_blas)
 
 .PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-plugins
 

@@ -11,12 +11,21 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from runpy import run_path
+from unittest.mock import patch
 
-import faiss
 import numba
 import numpy as np
 import sklearn.neighbors  # noqa: F401
 from threadpoolctl import threadpool_limits
+
+# The data, the judge and the conditions come from the working tree, so that every commit meets the same ones.
+HARNESS = Path(__file__).parents[2] / "adaptive_index" / "harness"
+blas = run_path(HARNESS / "blas.py")
+with patch.dict(os.environ, blas["best_blas_environment"]()):
+    import faiss
+load_built_in = run_path(HARNESS / "datasets.py")["load"]
+Oracle = run_path(HARNESS / "oracle.py")["Oracle"]
+interleaved = run_path(HARNESS / "timing.py")["interleaved"]
 
 # asv forks a process for each case, so imports and numba's start-up are paid once, here. Nothing here may run
 # OpenMP, which hangs after a fork.
@@ -24,16 +33,12 @@ with suppress(ImportError):
     import adaptive_index  # noqa: F401
 numba.njit(lambda: 0)()
 
-# The data and the judge come from the working tree, so that every commit meets the same ones.
-HARNESS = Path(__file__).parents[2] / "adaptive_index" / "harness"
-load_built_in = run_path(HARNESS / "datasets.py")["load"]
-Oracle = run_path(HARNESS / "oracle.py")["Oracle"]
-
 # What a commit lacks is skipped. What the working tree lacks (asv then has no environment folder) is a fault.
 Absent = NotImplementedError if "ASV_ENV_DIR" in os.environ else LookupError
 
 QUERIES = 128
 SMALLEST_N = 4000
+SMALLEST = bool(os.environ.get("BENCH_SMALLEST"))  # only to see that every case runs
 BACKENDS = [
     "adaptive",
     "faiss-flat",
@@ -44,6 +49,7 @@ BACKENDS = [
     "paper-scan",
     "faiss-hnsw",
     "faiss-lsh",
+    "faiss-pq-fastscan",
 ]
 ORDERINGS = ["adaptive", "covariance", "stable-sample", "variance", "natural", "random"]
 RIVALS = ["adaptive", "faiss-flat"]
@@ -92,7 +98,7 @@ class Case:
     prepared: bool = True
 
     def vectors(self):
-        return _vectors(self.data, SMALLEST_N if os.environ.get("BENCH_SMALLEST") else self.n, self.d)
+        return _vectors(self.data, SMALLEST_N if SMALLEST else self.n, self.d)
 
     def empty_index(self):
         d, metric = self.vectors()[0].shape[1], getattr(faiss, f"METRIC_{self.metric}")
@@ -161,7 +167,7 @@ class Axis:
     """A family of cases. `class Rows(Axis, axis="n")` takes its parameters from AXES["n"]."""
 
     # Raise this whenever the cases or their data change, which starts the graphs afresh.
-    version = "1"
+    version = "2"
     rounds = 1
     timeout = 600
 

@@ -1,8 +1,12 @@
 """What it costs to answer 128 queries from a built index, and how good the answers are."""
 
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from .cases import Axis, Oracle, setup_cache  # noqa: F401  (asv looks for setup_cache in the module)
+from .cases import SMALLEST, Axis, Oracle, interleaved, setup_cache  # noqa: F401  (asv looks for setup_cache in the module)
 
 
 class _Search(Axis):
@@ -14,8 +18,23 @@ class _Search(Axis):
         self.index.search(self.batches[0], self.case.k)
 
     def time_search(self, *_):
+        self.search(self.index)
+
+    def search(self, index):
         for batch in self.batches:
-            self.index.search(batch, self.case.k)
+            index.search(batch, self.case.k)
+
+    def track_time_over_faiss(self, *_):
+        """The two take turns, so that a busy spell slows both. Ours over faiss's, since asv takes lower for better."""
+        if self.case.backend == "faiss-flat":
+            raise SkipNotImplemented("it is the baseline")
+        baseline = replace(self.case, backend="faiss-flat").build()
+        baseline.search(self.batches[0], self.case.k)
+        jobs = {"ours": partial(self.search, self.index), "faiss": partial(self.search, baseline)}
+        times = interleaved(jobs, 1 if SMALLEST else 7)
+        return median(ours / theirs for ours, theirs in zip(times["ours"], times["faiss"], strict=True))
+
+    track_time_over_faiss.unit = "ratio"
 
     def peakmem_build_and_search(self, *_):
         self.time_search()

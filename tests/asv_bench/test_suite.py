@@ -1,5 +1,8 @@
 """The suite's bookkeeping. `make bench-smoke` runs the benchmarks themselves."""
 
+import re
+import shlex
+import subprocess
 from pathlib import Path
 from runpy import run_path
 
@@ -28,6 +31,19 @@ def test_the_suite_names_every_built_in(load_cases):
     axes = load_cases()["AXES"]
     assert axes["backend"]["backend"] == list(adaptive_index_backends())
     assert axes["ordering"]["ordering"] == list(adaptive_index_orderings())
+
+
+@pytest.mark.parametrize("name", [*(name for name in adaptive_index_orderings() if name != "adaptive"), "my-ordering"])
+def test_only_one_ordering_brings_the_default_ordering_and_no_other_case(name):
+    command = ["make", "--dry-run", "bench", "ORDERINGS=other,my-ordering", f"ONLY=time.*{name}"]
+    printed = subprocess.run(command, cwd=ASV_BENCH.parent, capture_output=True, text=True, check=True).stdout
+    words = shlex.split(next(line for line in printed.splitlines() if "--bench" in line))
+    wanted = re.compile("|".join(words[i + 1] for i, word in enumerate(words) if word == "--bench"))
+    assert wanted.search(f"search.Ordering.time_search({name!r}, None, 'clusters')")
+    assert wanted.search("search.Ordering.time_search('adaptive', None, 'clusters')")
+    assert wanted.search("build.Ordering.time_build('adaptive', 'pca', 'clusters')")
+    assert not wanted.search("search.Ordering.track_coordinates_read('adaptive', None, 'clusters')")
+    assert not wanted.search("search.Data.time_search('clusters', 'adaptive')")
 
 
 def test_a_plugins_names_join_once_and_move_no_other(load_cases):

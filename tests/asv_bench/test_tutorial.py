@@ -48,4 +48,7 @@ def test_the_tutorials_ordering_shows_up_in_compare_and_asv(tmp_path):
     compared, benchmarked = map(output_of, blocks("sh"))
     assert re.search(r"spread-ordering\s+1\.0", compared)
     assert re.search(r"adaptive \(spread\).* 100%", compared)
-    assert re.search(r"track_coordinates_read[^\n]*\n[^\n]*\n[^[]* spread [^\n]* \d+\.\d+", benchmarked)
+    for measurement in ("track_coordinates_read", "track_time_over_faiss"):
+        for ordering in ("spread", "adaptive"):
+            assert re.search(rf"{measurement}[^\n]*\n[^\n]*\n[^[]* {ordering} [^\n]* \d+\.\d+", benchmarked)
+    assert "faiss's BLAS is " in benchmarked
