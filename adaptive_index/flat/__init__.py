@@ -1,14 +1,20 @@
 """The faiss interface on top of the engine.
 
-Each index is a thin front (`base`, `index`, `id_map`) for a plain faiss index that holds its rows. A `store` keeps the
-engine's layout true to those rows, `swig` is the only module that knows how faiss's Python layer works, and
-`file_format` and `files` save and load.
+Each index is a thin front for a "native", a plain faiss index that holds its rows. The fronts are `index`, `id_map` and
+`pre_transform`, built on `base` and `wrapper`. They subclass faiss's classes and call its raw `*_c` methods, so the
+whole package depends on faiss's Python layer. The most delicate dependencies are gathered in three modules: `swig`
+reads and changes the C++ objects, `hand_over` notices when C++ gets hold of one, and `deferred` puts off making one.
 
-Pickles name the classes in `index` and `id_map`, so those must stay importable from there.
+A `store` keeps the engine's layout true to the rows, under a `lock`; `forks` and `interrupts` keep changes whole.
+`selectors` and `id_lookup` turn filters into masks, and `file_format` and `files` save and load.
+
+Pickles name the classes in `index`, `id_map` and `pre_transform`, so those must stay importable from there.
 """
 
+from adaptive_index.flat import id_map, pre_transform  # noqa: F401 (importing a class registers it with `stand_in`)
 from adaptive_index.flat.adoption import from_faiss
+from adaptive_index.flat.errors import IndexFileError, InputError
 from adaptive_index.flat.files import read_index, write_index
 from adaptive_index.flat.index import AdaptiveFlatIndex
 
-__all__ = ["AdaptiveFlatIndex", "from_faiss", "read_index", "write_index"]
+__all__ = ["AdaptiveFlatIndex", "IndexFileError", "InputError", "from_faiss", "read_index", "write_index"]

@@ -19,6 +19,24 @@ MAGIC = b"AdaptIdx"
 FLAT_TAGS = (b"IxF2", b"IxFI", b"IxFl")
 ID_MAP_TAGS = (b"IxMp", b"IxM2")
 HEADER = struct.Struct("<iq17xi")  # after the tag: d, ntotal, two constants and is_trained, metric
+PRE_TRANSFORM_TAG = b"IxPT"
+TRANSFORM_COUNT = struct.Struct("<i")
+TRANSFORM_END = struct.Struct("<ii?")  # d_in, d_out, is_trained
+# What lies between the tag and the end of each kind of transform: so many bytes, an array, or another transform.
+ARRAY, TRANSFORM = "array", "transform"
+LINEAR = (1, ARRAY, ARRAY)
+TRANSFORM_FIELDS: dict[bytes, tuple[int | str, ...]] = {
+    b"LTra": LINEAR,
+    b"rrot": LINEAR,
+    b"Pcam": (13, ARRAY, ARRAY, ARRAY, *LINEAR),
+    b"Viqm": (8, *LINEAR),
+    b"Viqt": (ARRAY, 1, TRANSFORM, TRANSFORM),
+    b"RmDT": (ARRAY,),
+    b"VCnt": (ARRAY,),
+    b"VNrm": (4,),
+    b"HRot": (4,),
+}
+DEEPEST_TRANSFORM = 4
 COUNT = struct.Struct("<Q")
 TRAILER_START = struct.Struct("<8sII")  # magic, version, length of the settings
 TRAILER_END = struct.Struct("<I8s")  # CRC-32 of all before it, magic
@@ -40,68 +58,105 @@ class _Checksummed:
 
 
 def write(native: swig.Native, settings: dict[str, Any], stream: Stream) -> None:
-    """Write a native flat index, or an id map over one."""
+    """Write a native that has `swig.layers`."""
     summed = _Checksummed(stream)
-    faiss.write_index(native, swig.untyped.PyCallbackIOWriter(summed.write))
+    swig.real.write_index(native, swig.real.PyCallbackIOWriter(summed.write))
     text = json.dumps(settings).encode()
     summed.write(TRAILER_START.pack(MAGIC, VERSION, len(text)) + text)
     stream.write(TRAILER_END.pack(summed.checksum, MAGIC))
 
 
 def read(stream: Stream, name: str) -> tuple[swig.Native, dict[str, Any]]:
-    """Return the native and the settings of a stream that `Outline` finds flat, checking every byte."""
+    """Return the native and the settings of a stream, checking every byte."""
     return Outline(stream, name).load()
 
 
 class Outline:
     """What the headers and the trailer say, checked against each other and the length, without reading any row.
 
+    The index is taken to run from the stream's present position to its end.
+
     Attributes:
-        is_flat: False for another type of index, of which nothing more is known.
+        is_flat: Whether it is a flat index, with or without wrappers. Nothing more is known of another type.
         settings: Empty for a plain faiss file.
     """
 
     def __init__(self, stream: Stream, name: str) -> None:
         self._stream, self._name = stream, name
-        self._size = stream.seek(0, os.SEEK_END)
+        self._start = stream.tell()
+        stream.seek(0, os.SEEK_END)
+        self._end = stream.tell()
         self._checksum: int | None = None
         self.settings: dict[str, Any] = {}
-        stream.seek(max(self._size - len(MAGIC), 0))
+        stream.seek(max(self._end - len(MAGIC), self._start))
         ends_like_ours = stream.read() == MAGIC
-        stream.seek(0)
+        stream.seek(self._start)
         self.is_flat = self._skip_index()
         if self.is_flat:
-            self._index_size = stream.tell()
+            self._index_end = stream.tell()
             self._read_trailer(ends_like_ours)
         elif ends_like_ours:
             self._refuse("its header does not name a flat index")
 
     def load(self) -> tuple[swig.Native, dict[str, Any]]:
-        self._stream.seek(0)
+        self._stream.seek(self._start)
         summed = _Checksummed(self._stream)
-        native = faiss.read_index(
-            swig.untyped.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
+        native = swig.real.read_index(
+            swig.real.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
         )
         if self._checksum is not None:
-            summed.read(self._size - self._index_size - TRAILER_END.size)
+            summed.read(self._end - self._index_end - TRAILER_END.size)
             if summed.checksum != self._checksum:
                 self._refuse("its checksum does not match its contents")
         return native, self.settings
 
     def _skip_index(self) -> bool:
-        tag, outer = self._take(4), None
-        if tag in ID_MAP_TAGS:
-            outer = self._read_header()
-            tag = self._take(4)
-        if tag not in FLAT_TAGS:
+        wrappers = []  # of each: whether it is an id map, the d that it passes inwards, and its ntotal
+        while (tag := self._take(4)) in (*ID_MAP_TAGS, PRE_TRANSFORM_TAG):
+            d, count = self._read_header()
+            inner_d = d if tag in ID_MAP_TAGS else self._skip_transforms(d)
+            wrappers.append((tag in ID_MAP_TAGS, d, inner_d, count))
+        if tag not in FLAT_TAGS or sum(is_id_map for is_id_map, *_ in wrappers) > 1:
             return False
         d, count = self._read_header()
         self._skip_array(count * d, 4, "floats")
-        if outer is not None:
-            if outer != (d, count):
-                self._refuse(f"its id map has (d, ntotal) = {outer}, but the index inside has {(d, count)}")
-            self._skip_array(count, 8, "ids")
+        for is_id_map, outer_d, inner_d, outer_count in reversed(wrappers):
+            # faiss lets rows be added behind a transform's back, and saves its ntotal as it is.
+            if inner_d != d or (is_id_map and outer_count != count):
+                self._refuse(
+                    f"a wrapper has (d, ntotal) = {(inner_d, outer_count)}, but the index inside has {(d, count)}"
+                )
+            if is_id_map:
+                self._skip_array(count, 8, "ids")
+            d = outer_d
         return True
+
+    def _skip_transforms(self, d: int) -> int:
+        """Return the number of columns that the transforms make of `d`."""
+        (count,) = TRANSFORM_COUNT.unpack(self._take(TRANSFORM_COUNT.size))
+        for _ in range(count):
+            d_in, d_out = self._skip_transform(depth=1)
+            if d_in != d:
+                self._refuse(f"a transform takes {d_in} columns, but is given {d}")
+            d = d_out
+        return d
+
+    def _skip_transform(self, depth: int) -> tuple[int, int]:
+        fields = TRANSFORM_FIELDS.get(self._take(4))
+        if fields is None:  # of an older or a later faiss, which alone knows its length
+            self._stream.seek(-4, os.SEEK_CUR)
+            transform = swig.real.read_VectorTransform(swig.real.PyCallbackIOReader(self._stream.read))
+            return transform.d_in, transform.d_out
+        if depth > DEEPEST_TRANSFORM:
+            self._refuse("its transforms are nested too deeply")
+        for field in fields:
+            if isinstance(field, int):
+                self._take(field)
+            elif field == ARRAY:
+                self._skip(4 * COUNT.unpack(self._take(COUNT.size))[0])
+            else:
+                self._skip_transform(depth + 1)
+        return TRANSFORM_END.unpack(self._take(TRANSFORM_END.size))[:2]
 
     def _read_header(self) -> tuple[int, int]:
         d, count, metric = HEADER.unpack(self._take(HEADER.size))
@@ -115,8 +170,11 @@ class Outline:
         (count,) = COUNT.unpack(self._take(COUNT.size))
         if count != expected:
             self._refuse(f"it claims {count} {items}, but its header calls for {expected}")
-        self._require(count * item_size)
-        self._stream.seek(count * item_size, os.SEEK_CUR)
+        self._skip(count * item_size)
+
+    def _skip(self, size: int) -> None:
+        self._require(size)
+        self._stream.seek(size, os.SEEK_CUR)
 
     def _read_trailer(self, ends_like_ours: bool) -> None:
         # The magic stands at both ends, so that no single cut or change makes our trailer pass for the stray bytes
@@ -124,7 +182,7 @@ class Outline:
         start = self._stream.read(len(MAGIC))
         if not ends_like_ours and not (start and MAGIC.startswith(start)):
             return
-        self._stream.seek(self._index_size)
+        self._stream.seek(self._index_end)
         magic, version, length = TRAILER_START.unpack(self._take(TRAILER_START.size))
         if magic != MAGIC:
             self._refuse("its trailer is not where its header says")
@@ -137,7 +195,7 @@ class Outline:
             self._refuse(f"its trailer claims {length} bytes of settings")
         text = self._take(length)
         self._checksum, magic = TRAILER_END.unpack(self._take(TRAILER_END.size))
-        if magic != MAGIC or self._stream.tell() != self._size:
+        if magic != MAGIC or self._stream.tell() != self._end:
             self._refuse("it does not end where its trailer says")
         try:
             self.settings = json.loads(text)
@@ -153,8 +211,8 @@ class Outline:
 
     def _require(self, size: int) -> None:
         needed = self._stream.tell() + size
-        if needed > self._size:
-            self._refuse(f"it has {self._size} bytes, but needs at least {needed}")
+        if needed > self._end:
+            self._refuse(f"it has {self._end - self._start} bytes, but needs at least {needed - self._start}")
 
     def _refuse(self, reason: str) -> NoReturn:
         raise IndexFileError(f"{self._name} is damaged: {reason}")

@@ -1,5 +1,6 @@
-"""Saving and loading indexes of any type. Flat ones, with or without an id map, get our trailer and come back ours."""
+"""Saving and loading indexes of any type. Flat ones, with or without wrappers, get our trailer and come back ours."""
 
+import errno
 import io
 import os
 import secrets
@@ -7,64 +8,86 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import faiss
 import numpy as np
 
 from adaptive_index.flat import file_format, swig
 from adaptive_index.flat.adoption import adopted
-from adaptive_index.flat.base import IndexBase, native_of
-from adaptive_index.flat.errors import IndexFileError
+from adaptive_index.flat.base import is_ours, native_of
+from adaptive_index.flat.errors import IndexFileError, InputError
 from adaptive_index.flat.settings import Settings
 
 FileName = str | bytes | os.PathLike[str]
+_MAP_ROWS = getattr(faiss, "IO_FLAG_MMAP_IFC", 0)  # before faiss 1.11 the rows are always read
 
 
-def write_index(index: faiss.Index, path: FileName | faiss.IOWriter, flags: int = 0) -> None:
-    """Save an index in faiss's format. An existing file is replaced only by a complete new one.
+def write_index(index: faiss.Index, path: FileName | BinaryIO | faiss.IOWriter, flags: int = 0) -> None:
+    """Save an index of any type in faiss's format. A flat one also gets its settings and a checksum.
 
-    A faiss IOWriter gets faiss's bytes alone, since other data may follow in its stream.
+    Args:
+        index: One of our indexes, or one of faiss's.
+        path: A file name, whose old file is replaced only by a complete new one; a binary file object, which is written
+            from its present position and left open; or a faiss IOWriter, which gets faiss's bytes alone, since other
+            data may follow in its stream.
+        flags: faiss's `IO_FLAG_*` bits, which matter only to indexes that are not flat.
+
+    Raises:
+        IndexFileError: The file cannot be written.
+        InputError: `index` is not an index, or `path` is none of the above.
     """
     native = native_of(index)
     if isinstance(path, faiss.IOWriter):
-        if isinstance(index, IndexBase):
-            index._store.lock.read(faiss.write_index, native, path, flags)
+        if is_ours(index):
+            index._store.lock.read(swig.real.write_index, native, path, flags)
         else:
-            faiss.write_index(native, path, flags)
+            swig.real.write_index(native, path, flags)
         return
-    name = os.fsdecode(path)
-    with _naming(f"cannot write {name}"), _replacing(name) as stream:
-        if isinstance(index, IndexBase):
+    name = _name_of(path, "write")
+    opened = _replacing(name) if isinstance(path, str | bytes | os.PathLike) else _writing_in_full(path)
+    with _naming(f"cannot write {name}"), opened as stream:
+        if is_ours(index):
             index._write(stream)
-        elif swig.flat_part(native) is not None:
+        elif swig.layers(native):
             file_format.write(native, Settings().stored(), stream)
         else:
-            faiss.write_index(native, swig.untyped.PyCallbackIOWriter(stream.write), flags)
+            swig.real.write_index(native, swig.real.PyCallbackIOWriter(stream.write), flags)
 
 
-def read_index(path: FileName | faiss.IOReader, flags: int = 0, prepare: bool = False) -> Any:
+def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepare: bool = False) -> Any:
     """Load an index saved by us or by faiss.
 
     Args:
-        path: A file, or a faiss IOReader, which faiss reads unchecked.
-        flags: With `IO_FLAG_MMAP` or `IO_FLAG_MMAP_IFC` the rows are mapped, and the checksum is not verified.
+        path: A file name; a binary file object, which must hold one index from its present position to its end; or a
+            faiss IOReader, which faiss reads unchecked.
+        flags: With `IO_FLAG_MMAP` or `IO_FLAG_MMAP_IFC` the rows of a named file are mapped, and the checksum is not
+            verified.
         prepare: Whether to build the fast layout at once.
+
+    Returns:
+        One of our indexes if the file holds a flat one, with or without transforms and an id map. Otherwise faiss's.
+
+    Raises:
+        IndexFileError: The file cannot be read, is damaged, or needs a newer release.
+        InputError: `path` is none of the above.
     """
     if isinstance(path, faiss.IOReader):
-        native, stored = faiss.read_index(path, flags), dict[str, Any]()
+        native, stored = swig.real.read_index(path, flags), dict[str, Any]()
     else:
-        name = os.fsdecode(path)
+        name = _name_of(path, "read")
         with _naming(f"cannot read {name}"):
-            native, stored = _read_file(name, flags)
+            is_named = isinstance(path, str | bytes | os.PathLike)
+            native, stored = _read_file(name, flags) if is_named else _read_stream(path, name, flags)
     index = adopted(native, Settings.from_stored(stored))
-    if prepare and isinstance(index, IndexBase):
+    if prepare and is_ours(index):
         index.prepare()
     return index
 
 
 def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
-    """Load an index from the bytes of a file, or from what `faiss.serialize_index` returned."""
+    """Load an index from the bytes of a file, or from what `faiss.serialize_index` returned, as `read_index` would."""
     stream = io.BytesIO(data if isinstance(data, bytes) else np.asarray(data).tobytes())
     name = "the serialized index"
     with _naming(f"cannot read {name}"):
@@ -72,24 +95,65 @@ def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     return adopted(native, Settings.from_stored(stored))
 
 
+def _name_of(path: Any, action: str) -> str:
+    """Return a file's name, or what messages should call a file object."""
+    if isinstance(path, str | bytes | os.PathLike):
+        return os.fsdecode(path)
+    if isinstance(path, io.TextIOBase) or not hasattr(path, action):
+        raise InputError(f"path must be a file name or a file object opened in binary mode, not {path!r}")
+    name = getattr(path, "name", None)
+    return os.fsdecode(name) if name and isinstance(name, str | bytes) else f"the {type(path).__name__}"
+
+
 def _read_file(name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
     with open(name, "rb") as stream:
         if not stream.seekable():
-            return _read_stream(io.BytesIO(stream.read()), name, flags)
+            return _read_stream(stream, name, flags)
         outline = file_format.Outline(stream, name)
         if not outline.is_flat:
-            return faiss.read_index(name, flags), {}
-        if any(flags & flag == flag for flag in (faiss.IO_FLAG_MMAP, faiss.IO_FLAG_MMAP_IFC)):
-            return faiss.read_index(name, faiss.IO_FLAG_MMAP_IFC), outline.settings
+            # faiss looks for on-disk lists beside the name, so it gets the name if it can take it: it encodes as UTF-8.
+            is_utf8 = name.encode(errors="replace") == os.fsencode(name)
+            return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags), {}
+        if _MAP_ROWS and any(flags & flag == flag for flag in (faiss.IO_FLAG_MMAP, _MAP_ROWS)):
+            return swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS), outline.settings
         return outline.load()
 
 
-def _read_stream(stream: io.BytesIO, name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
-    outline = file_format.Outline(stream, name)
+def _name_by_descriptor(stream: BinaryIO, name: str) -> str:
+    """Return an ASCII name for the very file that was checked, even if it has been replaced since."""
+    os.lseek(stream.fileno(), 0, os.SEEK_SET)  # on macOS the new handle shares this one's position
+    alias = f"/dev/fd/{stream.fileno()}"
+    return alias if os.path.exists(alias) else name
+
+
+def _read_stream(stream: Any, name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
+    if not (hasattr(stream, "seekable") and stream.seekable()):
+        stream = io.BytesIO(stream.read())
+    start, outline = stream.tell(), file_format.Outline(stream, name)
     if outline.is_flat:
         return outline.load()
-    stream.seek(0)
-    return faiss.read_index(swig.untyped.PyCallbackIOReader(stream.read), flags), {}
+    stream.seek(start)
+    return swig.real.read_index(swig.real.PyCallbackIOReader(stream.read), flags), {}
+
+
+@contextmanager
+def _writing_in_full(stream: Any) -> Iterator[Any]:
+    """An unbuffered file object, such as a socket's, may take only part of what it is given."""
+    if not isinstance(stream, io.RawIOBase):
+        yield stream
+        if hasattr(stream, "flush"):
+            stream.flush()  # so that a full disk is reported here
+        return
+
+    def write(data: bytes) -> int:
+        rest = memoryview(data)
+        while rest:
+            if not (written := stream.write(rest)):
+                raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+            rest = rest[written:]
+        return len(data)
+
+    yield SimpleNamespace(write=write)
 
 
 @contextmanager
@@ -99,8 +163,10 @@ def _naming(action: str) -> Iterator[None]:
     except IndexFileError:
         raise
     except OSError as error:
+        if error.errno is None:
+            raise IndexFileError(f"{action}: {error!r}") from error
         raise IndexFileError(error.errno, f"{action}: {error.strerror}") from error
-    except RuntimeError as error:
+    except (RuntimeError, EOFError) as error:  # a compressed stream that is cut short raises EOFError
         raise IndexFileError(f"{action}: {error}") from error
 
 

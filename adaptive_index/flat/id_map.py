@@ -1,87 +1,91 @@
 """Id maps that search through our flat index. faiss's own would call its C++ scan."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import faiss
 import numpy as np
-from numpy.typing import ArrayLike
 
-from adaptive_index.flat import swig
-from adaptive_index.flat.base import FLOAT32, IndexBase, plain_field, require_float32
+from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.index import AdaptiveFlatIndex, StandIn, flat_around
-from adaptive_index.flat.inputs import as_ids, as_vectors
-from adaptive_index.flat.selectors import BatchMemory
+from adaptive_index.flat.forks import between_forks
+from adaptive_index.flat.id_lookup import IdLookup
+from adaptive_index.flat.pre_transform import IndexPreTransform, is_for_transforms
+from adaptive_index.flat.selectors import Keys, members, selector_in
 from adaptive_index.flat.settings import Settings
+from adaptive_index.flat.stand_in import StandIn
+from adaptive_index.flat.wrapper import Wrapper
 
 
-class IDMapStandIn(StandIn):
-    """Gives faiss's own id map for any index that is not ours."""
+class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
+    """Gives the rows of an index ids of the caller's choosing. Ties go to the row added first.
 
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        given = (*arguments, *options.values())
-        if "_replaces" in vars(cls) and not (given and isinstance(given[0], AdaptiveFlatIndex)):
-            return vars(cls)["_replaces"](*given)
-        return super().__call__(*arguments, **options)
+    Args:
+        index: An empty index. Unless it is one of ours, flat or behind transforms, the result is faiss's own id map.
 
-
-class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
-    """Gives the rows of an empty flat index ids of the caller's choosing. Ties go to the row added first."""
+    Raises:
+        RuntimeError: The index is not empty.
+    """
 
     _replaces: Any = faiss.IndexIDMap
-    _inner: AdaptiveFlatIndex = None  # type: ignore[assignment]
+    _lookup: IdLookup | None = None
     _ids_lent = False
 
-    def __init__(self, index: AdaptiveFlatIndex) -> None:
-        self._take_rows_of(index)
-        self._native = self._replaces(index._native)
+    def _can_hold(self, index: Any) -> bool:
+        return super()._can_hold(index) and not any(
+            type(layer) in swig.NATIVE_ID_MAP for layer in swig.layers(index._native)
+        )
 
     def _bind(self, native: swig.Native, settings: Settings) -> None:
-        self._take_rows_of(flat_around(swig.flat_part(native), settings))
         swig.own_ids(native)
-        self._native = native
-
-    def _take_rows_of(self, index: AdaptiveFlatIndex) -> None:
-        if not isinstance(index, AdaptiveFlatIndex):
-            raise InputError(f"this id map needs an adaptive flat index; use faiss's own for a {type(index).__name__}")
-        self._inner, self._store = index, index._store
-
-    own_fields = plain_field("own_fields")
-
-    @property  # type: ignore[override]
-    def index(self) -> AdaptiveFlatIndex:
-        return self._inner
-
-    @index.setter
-    def index(self, index: AdaptiveFlatIndex) -> None:
-        taker = self._store.taker
-        self._take_rows_of(index)
-        self._native.index = index._native
-        if taker:
-            self._store.hand_over(taker)
+        super()._bind(native, settings)
 
     @property
     def id_map(self) -> Any:
-        # Searches read the ids afresh, so the caller may write to them, and only remembered masks could go stale.
-        self._ids_lent = True
-        return self._native.id_map
+        """The C++ vector of the rows' ids. `faiss.vector_to_array` copies it."""
+        return hand_over.watched(self._native.id_map, self._lend_ids)
 
     @id_map.setter
     def id_map(self, ids: Any) -> None:
-        self._store.change(setattr, self._native, "id_map", ids)
+        def assign() -> None:
+            self._lookup = None
+            self._native.id_map = ids
 
-    def _batch_memory(self) -> BatchMemory:
-        return BatchMemory() if self._ids_lent else super()._batch_memory()
+        self._store.change(assign)
 
-    def _id_map(self) -> swig.Native:
-        self._checked_ids()
-        return self._native
+    def _lend_ids(self, taker: str) -> None:
+        # Searches read the ids afresh, so the taker may write to them, and only what is derived from them is lost.
+        self._ids_lent = True
+        self._catch_up()
+
+    def _is_exposed(self) -> bool:
+        return self._ids_lent or self._store.taker is not None
+
+    def _input_d(self) -> int:
+        return self._inner._input_d()  # its own `d` does not follow an assignment to `index`
 
     def _checked_ids(self) -> np.ndarray:
         ids, count = swig.ids_view(self._native), len(self._store.rows())
         if len(ids) != count:
             raise RuntimeError(f"the id map has {len(ids)} ids, but its index has {count} rows: one was changed alone")
         return ids
+
+    def _keys(self) -> Keys:
+        ids = self._checked_ids()
+        if self._is_exposed():
+            return Keys(len(ids), ids=ids, id_map=self._native)
+        lookup = self._lookup = self._lookup or IdLookup()
+        return Keys(len(ids), self._store.batch_memory(self._native), ids, self._native, lookup.find)
+
+    def _allowed(self, params: Any) -> np.ndarray | None:
+        if isinstance(self._inner, IndexPreTransform) and is_for_transforms(params):
+            return self._inner._allowed(params)  # faiss passes these on, so their selector sees positions
+        selector = selector_in(params)
+        if selector is None:
+            return None
+        # As in faiss's searches, a selector that translates positions by itself is not given the ids.
+        return members(selector, self._inner._keys() if swig.is_translated(selector) else self._keys())
 
     def _ids_at(self, positions: np.ndarray) -> np.ndarray:
         ids = self._checked_ids()
@@ -91,46 +95,110 @@ class IndexIDMap(IndexBase, faiss.IndexIDMap, metaclass=IDMapStandIn):
         found[positions < 0] = -1
         return found
 
-    def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
-        raise RuntimeError("add does not make sense with IndexIDMap, use add_with_ids")
+    def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
+        known = self._keys()
+        ids = known.values()
+        positions = known.find(ids, keys)
+        positions = positions[np.lexsort((positions, ids[positions]))]
+        found = ids[positions]
+        ends = found.searchsorted(keys, "right")
+        missing = keys[ends == found.searchsorted(keys)]
+        if len(missing):
+            raise RuntimeError(f"key {missing[0]} not found")
+        return self._restored(self._store.rows()[positions[ends - 1]])
 
-    def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
-        """Append a float32 copy of the rows of `x`, with one int64 id each."""
-        require_float32(numeric_type)
-        rows = as_vectors(x, self._store.flat.d)
-        ids = as_ids(ids, "ids", len(rows))
-        self._store.change(self._native.add_with_ids_c, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
-
-    def add_sa_codes(self, codes: np.ndarray, ids: ArrayLike | None = None) -> None:
-        """Append rows given as their float32 bytes, with one id each."""
+    def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
         if ids is None:
             raise InputError("an id map needs ids")
-        IndexIDMap.add_with_ids(self, self._store.flat.sa_decode(codes), ids)
+        super()._extend(rows, None)
+        vector = self._native.id_map
+        count = vector.size()
+        vector.resize(count + len(ids))
+        swig.ids_view(self._native)[count:] = ids
+        self._ids_changed(len(ids))
 
-    def _remove_natively(self, removed: np.ndarray) -> None:
-        self._native.remove_ids_c(faiss.IDSelectorBatch(swig.ids_view(self._native)[removed]))
+    def _truncate(self, count: int) -> None:
+        super()._truncate(count)
+        swig.truncate(self._native.id_map, count)
 
-    def _append_from(self, other: swig.Native, add_id: int) -> None:
-        IndexIDMap.add_with_ids(self, swig.rows_view(swig.flat_part(other)), swig.ids_view(other) + add_id)
+    def _removal(self, kept: np.ndarray) -> Callable[[], None]:
+        remove_rows, ids = super()._removal(kept), self._checked_ids()[kept]
+        lookup = self._lookup.without(kept) if self._lookup and not self._is_exposed() else None
 
-    def _write(self, stream: Any) -> None:
-        self._store.lock.read(self._checked_ids)
-        super()._write(stream)
+        def remove() -> None:
+            remove_rows()
+            self._lookup = lookup
+            faiss.copy_array_to_vector(ids, self._native.id_map)
+            self._ids_changed(len(kept) - len(ids))
+
+        return remove
+
+    def _ids_changed(self, count: int) -> None:
+        """Called once `count` ids have been added or removed without the native's own methods."""
+
+    def _clear(self) -> None:
+        self._lookup = None
+        super()._clear()
 
 
 class IndexIDMap2(IndexIDMap, faiss.IndexIDMap2):
-    """An `IndexIDMap` that can also reconstruct a row from its id."""
+    """An `IndexIDMap` that also keeps faiss's reverse map from ids to rows, so that C++ can reconstruct by id.
+
+    Args:
+        index: As for `IndexIDMap`.
+    """
 
     _replaces: Any = faiss.IndexIDMap2
+    # Rebuilding the reverse map is most of the time that faiss takes to remove a row, so it is put off. This counts the
+    # ids that have changed since the map was last true.
+    _unmapped_changes = 0
 
-    rev_map = plain_field("rev_map")
+    @property
+    def rev_map(self) -> Any:
+        self._catch_up()
+        return self._native.rev_map
+
+    @rev_map.setter
+    def rev_map(self, rev_map: Any) -> None:
+        self._store.lock.write(between_forks, setattr, self._native, "rev_map", rev_map)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "rev_map"]  # each read leaks a copy of it
 
     def construct_rev_map(self) -> None:
-        self._store.lock.write(self._native.construct_rev_map)
+        """Rebuild the reverse map, as is needed after writing to `id_map` by hand."""
+        self._store.lock.write(between_forks, self._construct_rev_map)
+
+    def _construct_rev_map(self) -> None:
+        self._unmapped_changes = 1  # in case it fails part way
+        self._native.construct_rev_map()
+        self._unmapped_changes = 0
 
     def check_consistency(self) -> None:
+        """Raise RuntimeError unless the reverse map matches the ids, which it cannot if an id is used twice."""
+        self._catch_up()
         self._store.lock.read(self._native.check_consistency)
 
-    def _reset(self) -> None:
-        super()._reset()
-        self._native.construct_rev_map()  # faiss's reset leaves the old ids in it
+    def _catch_up(self) -> None:
+        if self._unmapped_changes:
+            IndexIDMap2.construct_rev_map(self)
+
+    def _ids_changed(self, count: int) -> None:
+        self._unmapped_changes += count
+        if self._is_exposed() or self._unmapped_changes > self.ntotal:  # the limit bounds the memory of dead entries
+            with suppress(MemoryError):
+                self._construct_rev_map()
+
+    def _truncate(self, count: int) -> None:
+        super()._truncate(count)
+        with suppress(MemoryError):
+            self._construct_rev_map()
+
+    def _clear(self) -> None:
+        super()._clear()
+        self._unmapped_changes = 0
+
+    def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
+        if self._unmapped_changes:
+            return super()._vectors_of(keys)
+        return between_forks(self._native.reconstruct_batch, keys)

@@ -1,6 +1,6 @@
 """The flat index."""
 
-from abc import ABCMeta
+from collections.abc import Callable
 from typing import Any
 
 import faiss
@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Ordering
-from adaptive_index.flat import swig
-from adaptive_index.flat.base import FLOAT32, IndexBase, plain_field, reading_method, require_float32, shape_field
+from adaptive_index.flat import hand_over, swig
+from adaptive_index.flat.base import FLOAT32, IndexBase, require_float32
 from adaptive_index.flat.errors import InputError
+from adaptive_index.flat.fields import plain_field, reading_method, shape_field
 from adaptive_index.flat.inputs import as_ids, as_integer, as_vectors
 from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
+from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.flat.store import Store
 
 INT32_MAX = 2**31 - 1
@@ -28,6 +30,10 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         ordering: Which columns to read first: a name from `orderings()`, or an object with `fit` and `scores`.
         rotation: "pca", None, or "auto" for PCA only where it pays.
         auto_prepare: Whether searches build the fast layout once it pays. If false, only `prepare` does.
+
+    Raises:
+        InputError: `d`, `metric` or `rotation` is not valid.
+        ValueError: No installed plugin offers the ordering.
     """
 
     def __init__(
@@ -45,17 +51,27 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
     def _new_native(d: int, metric: int) -> swig.Native:
         # faiss merges only indexes of one C++ class, and these are the ones that most code makes.
         if metric == faiss.METRIC_L2:
-            return faiss.IndexFlatL2(d)
-        return faiss.IndexFlatIP(d) if metric == faiss.METRIC_INNER_PRODUCT else faiss.IndexFlat(d, metric)
+            return swig.real.IndexFlatL2(d)
+        return swig.real.IndexFlatIP(d) if metric == faiss.METRIC_INNER_PRODUCT else swig.real.IndexFlat(d, metric)
 
     def _bind(self, native: swig.Native, settings: Settings) -> None:
         self._native, self._store = native, Store(native, settings)
 
     code_size = shape_field("code_size")
+    codes = shape_field("codes").getter(lambda self: hand_over.watched(self._native.codes, self._store.hand_over))
+
+    _reconstruct = reading_method("reconstruct")
+    reconstruct_n = reading_method("reconstruct_n")
+    reconstruct_batch = reading_method("reconstruct_batch")
     compute_distance_subset = reading_method("compute_distance_subset")
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
-        """Append a float32 copy of the rows of `x`. Their ids go on from `ntotal`."""
+        """Append a float32 copy of the rows of `x`, of shape (n, d). Their ids go on from `ntotal`.
+
+        Raises:
+            InputError: `x` has the wrong shape or type.
+            MemoryError: There is no room for the rows. The index is as it was.
+        """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
         native = self._native
@@ -63,6 +79,7 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         self._store.change(native.add_c, len(rows), faiss.swig_ptr(rows))
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
+        """Raise RuntimeError, as faiss does: only an id map takes ids."""
         raise RuntimeError("add_with_ids not implemented for this type of index; wrap it in an IndexIDMap")
 
     def add_sa_codes(self, codes: np.ndarray, ids: np.ndarray | None = None) -> None:
@@ -74,7 +91,7 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         # Before 1.16.1, faiss reads outside its rows for a negative key.
         if not 0 <= key < self.ntotal:
             raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")
-        return super().reconstruct(key, x)
+        return self._reconstruct(key, x)
 
     def permute_entries(self, perm: ArrayLike) -> None:
         """Make row i what row `perm[i]` was."""
@@ -85,30 +102,25 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         outside = sources[(sources < 0) | (sources >= len(sources))]
         if len(outside):
             raise InputError(f"perm holds {outside[0]}, but the index has {len(sources)} rows")
-        self._store.forget_layout()
-        self._store.change(self._native.permute_entries_c, faiss.swig_ptr(sources))
+        self._store.change(self._store.reorder, lambda: self._native.permute_entries_c(faiss.swig_ptr(sources)))
 
-    def _remove_natively(self, removed: np.ndarray) -> None:
-        self._native.remove_ids_c(selector_for(removed))
+    def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
+        self._native.add_c(len(rows), faiss.swig_ptr(rows))
 
-    def _append_from(self, other: swig.Native, add_id: int) -> None:
-        if add_id:
-            raise RuntimeError(f"a flat index numbers its own rows, so add_id must be 0, not {add_id}")
-        AdaptiveFlatIndex.add(self, swig.rows_view(other))
+    def _truncate(self, count: int) -> None:
+        native = self._native
+        if native.ntotal > count:
+            native.ntotal = count
+            swig.truncate(native.codes, count * native.code_size)
 
+    def _removal(self, kept: np.ndarray) -> Callable[[], None]:
+        native, count, selector = self._native, self._native.ntotal, selector_for(~kept)
 
-class StandIn(ABCMeta):
-    """Makes a class that replaces one of faiss's count faiss's own instances as its own.
+        def remove() -> None:
+            if native.ntotal == count:
+                native.remove_ids_c(selector)
 
-    It derives from ABCMeta only so that a user's subclass can have an abstract base too, as one of faiss's can.
-    """
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return cls.__subclasscheck__(type(instance))
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        # A user's subclass has no `_replaces` of its own, and gets the usual rule.
-        return type.__subclasscheck__(vars(cls).get("_replaces", cls), subclass)
+        return remove
 
 
 class IndexFlat(AdaptiveFlatIndex, metaclass=StandIn):
@@ -121,7 +133,7 @@ class IndexFlat(AdaptiveFlatIndex, metaclass=StandIn):
 
     @staticmethod
     def _new_native(d: int, metric: int) -> swig.Native:
-        return faiss.IndexFlat(d, metric)
+        return swig.real.IndexFlat(d, metric)
 
 
 class IndexFlatL2(AdaptiveFlatIndex, faiss.IndexFlatL2, metaclass=StandIn):
@@ -144,9 +156,3 @@ class IndexFlatIP(AdaptiveFlatIndex, faiss.IndexFlatIP, metaclass=StandIn):
 
     def __init__(self, d: int = 0) -> None:
         super().__init__(d, faiss.METRIC_INNER_PRODUCT)
-
-
-def flat_around(native: swig.Native, settings: Settings) -> AdaptiveFlatIndex:
-    """Return our index of the class that matches a native's."""
-    (kind,) = (kind for kind in (IndexFlat, IndexFlatL2, IndexFlatIP) if kind._replaces is type(native))
-    return kind._around(native, settings)

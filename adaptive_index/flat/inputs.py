@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from adaptive_index.flat.errors import InputError
 
 FLOAT32 = np.dtype(np.float32)
+TORCH_UTILS = "faiss.contrib.torch_utils"
 
 
 def as_integer(value: Any, name: str, least: int, most: int = 2**63 - 1) -> int:
@@ -61,21 +62,46 @@ def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -
     return array
 
 
+def filled(results: tuple[np.ndarray, ...], **outputs: Any) -> Any:
+    """Copy each result into the caller's array for it, where one was given. All are checked before any is written."""
+    named = dict(zip(outputs, results, strict=True))
+    given = {name: output for name, output in outputs.items() if output is not None}
+    sources = {name: np.asarray(named[name]) for name in given}
+    targets = {name: as_output(given[name], name, source.shape, source.dtype) for name, source in sources.items()}
+    for name, target in targets.items():
+        target[...] = sources[name]
+    return tuple((named | given).values())
+
+
+def rounded_to_float16(x: Any) -> np.ndarray:
+    return _converted(x, np.float16, "x").astype(np.float32)
+
+
 def answered_in_kind(x: Any, results: tuple[np.ndarray, ...]) -> Any:
     """Return tensors for a torch tensor once `faiss.contrib.torch_utils` is imported, as faiss then does."""
-    if "faiss.contrib.torch_utils" not in sys.modules or not _is_tensor(x):
+    if TORCH_UTILS not in sys.modules or not _is_tensor(x):
         return results
     signed = (result.astype(np.int64) if result.dtype == np.uint64 else result for result in results)
     return tuple(map(sys.modules["torch"].from_numpy, signed))
+
+
+def as_reconstructed(rows: np.ndarray) -> Any:
+    """Return a tensor once `faiss.contrib.torch_utils` is imported, as faiss's `reconstruct` then does."""
+    return sys.modules["torch"].from_numpy(rows) if TORCH_UTILS in sys.modules else rows
 
 
 def _is_tensor(given: Any) -> bool:
     return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
 
 
+def _readable_by_numpy(tensor: Any) -> Any:
+    # numpy has no bfloat16 or float8, and float32 holds each of their values exactly.
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).detach()
+
+
 def _converted(given: Any, dtype: DTypeLike, name: str) -> np.ndarray:
     try:
-        array = np.asarray(given.detach() if _is_tensor(given) else given)
+        array = np.asarray(_readable_by_numpy(given) if _is_tensor(given) else given)
         if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
             raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
         return np.asarray(array, dtype, order="C")

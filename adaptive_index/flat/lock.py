@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from threading import get_ident
 from typing import TypeVar, TypeVarTuple
 
@@ -16,21 +17,20 @@ class ReadWriteLock:
 
     A reader announces itself and then looks for a writer, and a writer does the reverse, so one always sees the other
     and a read with no writer about takes no mutex. The work is passed in, where a `with` block would be more usual,
-    because Ctrl-C can land at the start of an `__exit__` written in Python and leave the lock held.
+    because Ctrl-C can land at the start of an `__exit__` written in Python and leave the lock held. For the same
+    reason only primitives written in C are used, which rules out `Event` and `Condition`.
     """
 
     def __init__(self) -> None:
         self._readers: dict[object, int] = {}
         self._writer: int | None = None
         self._make_mutexes()
-        with _registry_mutex:
-            _registry.add(self)
+        _registry.add(weakref.ref(self, _registry.discard))
 
     def _make_mutexes(self) -> None:
         self._turn = threading.RLock()  # held by a writer throughout, and for a moment by a reader that met one
         self._next = threading.Lock()  # held while waiting for `_turn`, so that its last owner cannot jump the queue
-        self._reader_left = threading.Event()
-        self._changing = threading.RLock()  # held while the writer's work runs, and across a fork
+        self._reader_left = threading.Lock()  # a signal: a reader releases it, and the writer waits to take it
 
     def read(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         me, ticket = get_ident(), object()
@@ -38,13 +38,13 @@ class ReadWriteLock:
             self._readers[ticket] = me
             if self._writer is not None and self._writer != me and self._reads_of(me) == 1:
                 del self._readers[ticket]
-                self._reader_left.set()
+                self._wake_writer()
                 self._in_turn(self._readers.__setitem__, ticket, me)
             return work(*arguments)
         finally:
             self._readers.pop(ticket, None)
             if self._writer is not None:
-                self._reader_left.set()
+                self._wake_writer()
 
     def write(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         me = get_ident()
@@ -53,6 +53,10 @@ class ReadWriteLock:
         if self._readers and self._reads_of(me):
             raise RuntimeError("an index cannot be changed from inside one of its own searches")
         return self._in_turn(self._alone, me, work, arguments)
+
+    def _wake_writer(self) -> None:
+        with suppress(RuntimeError):  # another reader has given the signal already
+            self._reader_left.release()
 
     def _reads_of(self, thread: int) -> int:
         return list(self._readers.values()).count(thread)
@@ -73,10 +77,8 @@ class ReadWriteLock:
         try:
             self._writer = me
             while self._readers:
-                self._reader_left.wait(0.1)  # the limit covers a reader interrupted before it could signal
-                self._reader_left.clear()
-            with self._changing:
-                return work(*arguments)
+                self._reader_left.acquire(timeout=0.1)  # the limit covers a reader interrupted before it could signal
+            return work(*arguments)
         finally:
             self._writer = None
 
@@ -89,30 +91,15 @@ class ReadWriteLock:
         self._make_mutexes()
 
 
-_registry: weakref.WeakSet[ReadWriteLock] = weakref.WeakSet()
-_registry_mutex = threading.RLock()
-_held_for_fork: list[ReadWriteLock] = []
-
-
-def _before_fork() -> None:
-    """Wait out changes in progress, which a child would inherit half made."""
-    _registry_mutex.acquire()
-    for lock in sorted(_registry, key=id):
-        lock._changing.acquire()
-        _held_for_fork.append(lock)
-
-
-def _after_fork_in_parent() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._changing.release()
-    _registry_mutex.release()
+# Not a WeakSet, whose callback is Python code: Ctrl-C is swallowed if it lands in one.
+_registry: set[weakref.ref[ReadWriteLock]] = set()
 
 
 def _after_fork_in_child() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._renew()
-    _registry_mutex.release()
+    for reference in list(_registry):
+        if lock := reference():
+            lock._renew()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+    os.register_at_fork(after_in_child=_after_fork_in_child)

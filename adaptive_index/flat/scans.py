@@ -7,6 +7,7 @@ import numpy as np
 
 from adaptive_index.engine import Engine, Explanation, Kind, Metric
 from adaptive_index.flat import swig
+from adaptive_index.flat.forks import with_safe_openmp
 from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 
@@ -57,12 +58,12 @@ class FaissScan:
         self._flat = flat
 
     def search(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: np.ndarray | None) -> Any:
-        return self._flat.search(queries, k, **self._options(allowed))
+        return self._call("search", queries, k, allowed)
 
     def range_search(
         self, rows: np.ndarray, queries: np.ndarray, radius: float, threads: int, allowed: np.ndarray | None
     ) -> Any:
-        return self._flat.range_search(queries, radius, **self._options(allowed))
+        return self._call("range_search", queries, radius, allowed)
 
     def explain(
         self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: np.ndarray | None
@@ -76,6 +77,8 @@ class FaissScan:
     def remove(self, kept: np.ndarray) -> None:
         """There is no layout."""
 
-    @staticmethod
-    def _options(allowed: np.ndarray | None) -> dict[str, Any]:
-        return {} if allowed is None else {"params": swig.untyped.SearchParameters(sel=selector_for(allowed))}
+    def _call(self, name: str, queries: np.ndarray, limit: float, allowed: np.ndarray | None) -> Any:
+        # `faiss.contrib.torch_utils` puts in methods that take no `params`, and keeps the old ones under this name.
+        method = getattr(self._flat, f"{name}_numpy", None) or getattr(self._flat, name)
+        params = None if allowed is None else swig.real.SearchParameters(sel=selector_for(allowed))
+        return with_safe_openmp(lambda: method(queries, limit, params=params))

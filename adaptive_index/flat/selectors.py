@@ -5,22 +5,25 @@ faiss asks a selector about every row in turn. The kinds whose contents can be r
 
 import weakref
 from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-import faiss
 import numpy as np
 
 from adaptive_index.flat import swig
+from adaptive_index.flat.deferred import remembered_ids
+from adaptive_index.flat.errors import InputError
+from adaptive_index.flat.id_lookup import scan_for_ids
 
-COMBINATIONS = {
-    faiss.IDSelectorAnd: np.logical_and,
-    faiss.IDSelectorOr: np.logical_or,
-    faiss.IDSelectorXOr: np.logical_xor,
-}
+# By name, so that a kind that a faiss release has renamed is simply asked about every row.
+_KINDS = {kind: name for name, kind in vars(swig.real).items() if name.startswith("IDSelector")}
+_COMBINATIONS = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or, "IDSelectorXOr": np.logical_xor}
+_NEVER_FAIL = ("IDSelectorAll", "IDSelectorRange", "IDSelectorArray", "IDSelectorBatch", "IDSelectorBitmap")
 
 
 class BatchMemory:
-    """The masks of the last few IDSelectorBatch objects, which hide their ids but cannot change."""
+    """The masks of the last few IDSelectorBatch objects, which cannot change."""
 
     def __init__(self) -> None:
         self._entries: deque[tuple[weakref.ref[Any], np.ndarray]] = deque(maxlen=8)
@@ -32,47 +35,116 @@ class BatchMemory:
         self._entries.append((weakref.ref(selector), mask))
 
 
-def members(selector: Any, count: int, id_map: swig.Native | None, memory: BatchMemory) -> np.ndarray:
-    """Return which of `count` rows are selected, by position or by id. The result may be shared: never write to it."""
-    kind = type(selector)
-    if kind is faiss.IDSelectorAll or count == 0:
+@dataclass
+class Keys:
+    """The numbers that a selector is asked about, one per row.
+
+    Attributes:
+        ids: The numbers, or None if they are the positions.
+        id_map: The native that holds `ids`, if one does.
+        find: Returns the positions at which `ids` has one of the wanted values.
+    """
+
+    count: int
+    memory: BatchMemory = field(default_factory=BatchMemory)
+    ids: np.ndarray | None = None
+    id_map: swig.Native | None = None
+    find: Callable[[np.ndarray, np.ndarray], np.ndarray] = scan_for_ids
+
+    def values(self) -> np.ndarray:
+        return np.arange(self.count) if self.ids is None else self.ids
+
+
+def selector_in(params: Any) -> Any:
+    if not isinstance(params, swig.real.SearchParameters):
+        raise InputError(f"params must be a faiss.SearchParameters, not {params!r}")
+    return swig.typed_field(params, "sel")
+
+
+def members(selector: Any, keys: Keys) -> np.ndarray:
+    """Return which rows are selected. The result may be shared: never write to it."""
+    kind, count, ids = _kind(selector), keys.count, keys.ids
+    if kind == "IDSelectorAll" or count == 0:
         return np.ones(count, bool)
-    if kind is faiss.IDSelectorNot:
-        return ~members(swig.typed_selector(selector, "sel"), count, id_map, memory)
-    if kind in COMBINATIONS:
-        sides = (members(swig.typed_selector(selector, side), count, id_map, memory) for side in ("lhs", "rhs"))
-        return COMBINATIONS[kind](*sides)
-    ids = None if id_map is None else swig.ids_view(id_map)
-    if kind is faiss.IDSelectorRange:
+    if kind == "IDSelectorNot":
+        return ~members(swig.typed_field(selector, "sel"), keys)
+    if kind in _COMBINATIONS:
+        return _combined(kind, swig.typed_field(selector, "lhs"), swig.typed_field(selector, "rhs"), keys)
+    if kind == "IDSelectorTranslated":
+        return members(swig.typed_field(selector, "sel"), _translated(keys.values(), swig.ids_view(selector)))
+    if kind == "IDSelectorRange":
         return _in_range(selector.imin, selector.imax, count, ids)
-    if kind is faiss.IDSelectorArray:
-        return listed(swig.listed_ids(selector), count, ids)
-    if kind is faiss.IDSelectorBitmap and ids is None:
+    if kind == "IDSelectorArray":
+        return listed(swig.listed_ids(selector), keys)
+    if kind == "IDSelectorBitmap" and ids is None:
         bitmap = swig.bitmap_bytes(selector, (count + 7) // 8)
         return (
             np.unpackbits(bitmap, count=count, bitorder="little").view(bool) if len(bitmap) else np.zeros(count, bool)
         )
-    mask = memory.recall(selector)
+    mask = keys.memory.recall(selector)
     if mask is None:
-        mask = np.zeros(count, bool)
-        mask[swig.ask_selector(selector, count, id_map)] = True
-        if kind is faiss.IDSelectorBatch:
-            memory.remember(selector, mask)
+        wanted = remembered_ids(selector)
+        mask = _asked(selector, keys) if wanted is None else listed(wanted, keys)
+        if kind == "IDSelectorBatch":
+            keys.memory.remember(selector, mask)
     return mask
 
 
-def listed(wanted: np.ndarray, count: int, ids: np.ndarray | None) -> np.ndarray:
+def listed(wanted: np.ndarray, keys: Keys) -> np.ndarray:
     """Return which rows have one of the wanted ids. Absent and repeated ones are ignored."""
-    if ids is not None:
-        return np.isin(ids, wanted)
-    mask = np.zeros(count, bool)
-    mask[wanted[wanted.view(np.uint64) < count]] = True  # a negative id turns huge
-    return mask
+    if keys.ids is not None:
+        return _mask(keys.find(keys.ids, wanted), keys.count)
+    return _mask(wanted[wanted.view(np.uint64) < keys.count], keys.count)  # a negative id turns huge
 
 
 def selector_for(mask: np.ndarray) -> Any:
     """Return a faiss selector of the positions that are true."""
-    return swig.untyped.IDSelectorBitmap(np.packbits(mask, bitorder="little"))
+    return swig.real.IDSelectorBitmap(np.packbits(mask, bitorder="little"))
+
+
+def _kind(selector: Any) -> str | None:
+    return _KINDS.get(type(selector)) if remembered_ids(selector) is None else "IDSelectorBatch"
+
+
+def _mask(positions: np.ndarray, count: int) -> np.ndarray:
+    mask = np.zeros(count, bool)
+    mask[positions] = True
+    return mask
+
+
+def _asked(selector: Any, keys: Keys) -> np.ndarray:
+    id_map = keys.id_map if keys.id_map is not None or keys.ids is None else swig.id_map_of(keys.ids)
+    return _mask(swig.ask_selector(selector, keys.count, id_map), keys.count)
+
+
+def _combined(kind: str, left: Any, right: Any, keys: Keys) -> np.ndarray:
+    mask = members(left, keys)
+    if kind == "IDSelectorXOr" or not _may_fail(right):
+        return _COMBINATIONS[kind](mask, members(right, keys))
+    # faiss asks the right side only where the left leaves the answer open, so the left may be guarding it.
+    undecided = np.flatnonzero(mask if kind == "IDSelectorAnd" else ~mask)
+    mask = mask.copy()
+    mask[undecided] = members(right, Keys(len(undecided), ids=keys.values()[undecided]))
+    return mask
+
+
+def _may_fail(selector: Any) -> bool:
+    kind = _kind(selector)
+    if kind == "IDSelectorNot":
+        return _may_fail(swig.typed_field(selector, "sel"))
+    if kind in _COMBINATIONS:
+        return any(_may_fail(swig.typed_field(selector, side)) for side in ("lhs", "rhs"))
+    return kind not in _NEVER_FAIL
+
+
+def _translated(values: np.ndarray, table: np.ndarray) -> Keys:
+    outside = values[values.view(np.uint64) >= len(table)]
+    if len(outside):
+        raise InputError(
+            f"an IDSelectorTranslated with {len(table)} entries was asked about {outside[0]}; an id map translates "
+            "positions to ids by itself, so give it the selector inside"
+        )
+    return Keys(len(values), ids=table[values])
 
 
 def _in_range(start: int, stop: int, count: int, ids: np.ndarray | None) -> np.ndarray:

@@ -1,12 +1,16 @@
 """The rows of an index, and everything derived from them that a change must keep true."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
+import faiss
 import numpy as np
 
 from adaptive_index.engine import Engine
-from adaptive_index.flat import swig
+from adaptive_index.flat import hand_over, swig
+from adaptive_index.flat.forks import between_forks
+from adaptive_index.flat.interrupts import run_to_the_end
 from adaptive_index.flat.lock import ReadWriteLock
 from adaptive_index.flat.scans import FaissScan, engine_for
 from adaptive_index.flat.selectors import BatchMemory
@@ -15,9 +19,14 @@ from adaptive_index.flat.settings import Settings
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
+# Roughly when the engine prepares by itself. These decide only when a lost fast path is worth a warning.
+_FEWEST_ROWS_TO_PREPARE = 1024
+_WORK_OF_A_CALL = 16  # in queries of a batch
+_WORK_THAT_REPAYS_PREPARING = 100 * _WORK_OF_A_CALL
+
 
 class Store:
-    """Shared by a flat index and any id map over it. Read under `lock.read`, and change through `change`.
+    """Shared by a flat index and any wrappers around it. Read under `lock.read`, and change through `change`.
 
     Attributes:
         flat: The native flat index that holds the rows.
@@ -29,10 +38,12 @@ class Store:
         self.settings = settings
         self.lock = ReadWriteLock()
         self.taker: str | None = None
-        self._mapped = swig.is_mapped(flat)
+        self._mapped = swig.is_mapped(flat.codes)
         self._rows: np.ndarray | None = None
-        self._scan: Engine | FaissScan | None = None
         self._batches: dict[object, BatchMemory] = {}
+        self._scan: Engine | FaissScan | None = None
+        self._work = 0  # of the searches since the layout was last forgotten
+        self._asked_to_prepare = self._warned = False
 
     def rows(self) -> np.ndarray:
         rows = self._rows
@@ -50,13 +61,35 @@ class Store:
                 scan = self._scan = self._scan or scan  # another reader may have been quicker
         return scan
 
+    def scan_for(self, queries: np.ndarray) -> Engine | FaissScan:
+        """Return `scan()` for a user's search, with a warning the first time that a hand-over slows one down."""
+        self._work += _WORK_OF_A_CALL + len(queries)
+        if self.taker and not self._warned and self._would_prune():
+            self._warned = True
+            hand_over.warn(self.taker)
+        return self.scan()
+
+    def _would_prune(self) -> bool:
+        repaid = self._work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE
+        prepared = self._asked_to_prepare or (self.settings.auto_prepare and repaid)
+        return prepared and self.flat.metric_type in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
+
+    def prepare(self) -> None:
+        rows = self.rows()
+        self._asked_to_prepare = len(rows) > 0
+        if not self.taker:
+            self.scan().prepare(rows, faiss.omp_get_max_threads())
+
     def batch_memory(self, owner: object) -> BatchMemory:
         """Return the masks remembered for one view of the rows: an id map sees other ids than its flat index."""
         return BatchMemory() if self.taker else self._batches.setdefault(owner, BatchMemory())
 
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        """Run work that changes the native. Unless it only appends, it must call `remove` or `forget_layout`."""
-        return self.lock.write(self._change, work, arguments)
+        """Run work that changes the native. Unless it only appends, it must call `remove` or `forget_layout`.
+
+        A fork waits for the work, which must therefore take no other lock and run none of the user's code.
+        """
+        return self.lock.write(between_forks, self._change, work, arguments)
 
     def _change(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Result:
         self._rows = None
@@ -69,16 +102,40 @@ class Store:
         finally:
             self._rows = None
 
+    def clear(self, clear_natively: Callable[[], object]) -> None:
+        """Run work that removes every row. Unlike `change`, this does not copy mapped rows first."""
+
+        def work() -> None:
+            self.forget_layout()
+            self._rows = None
+            self._batches.clear()
+            clear_natively()
+            self._mapped = False
+
+        self.lock.write(between_forks, run_to_the_end, work)
+
     def forget_layout(self) -> None:
         self._scan = None
+        self._work, self._asked_to_prepare = 0, False
 
-    def remove(self, removed: np.ndarray, remove_natively: Callable[[], object]) -> None:
+    def reorder(self, reorder_natively: Callable[[], object]) -> None:
+        """Run work that moves rows. It may run out of memory, but only before it has moved any."""
+        before = self._scan, self._work, self._asked_to_prepare
+        self.forget_layout()
+        try:
+            reorder_natively()
+        except MemoryError:
+            self._scan, self._work, self._asked_to_prepare = before
+            raise
+
+    def remove(self, kept: np.ndarray, remove_natively: Callable[[], object]) -> None:
         # The layout is put back only once both have changed, so an interrupt between them cannot leave it stale.
         scan, self._scan = self._scan, None
-        remove_natively()
+        run_to_the_end(remove_natively)
         if scan is not None and not self.taker:
-            scan.remove(~removed)
-            self._scan = scan
+            with suppress(MemoryError):  # the rows are gone as asked, and the layout can be built again
+                scan.remove(kept)
+                self._scan = scan
 
     def hand_over(self, taker: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `taker` is None, else in any way at any time."""

@@ -1,57 +1,63 @@
-"""All that this package knows of faiss's SWIG layer. A "native" is a plain faiss index, which only we refer to.
+"""Reads and changes the C++ objects behind faiss's Python classes. A "native" is such an object, as faiss made it."""
 
-SWIG finds the C++ object behind a Python one by reading its `this` attribute. Our indexes answer with their native's,
-so each such read is a hand-over to C++, which may keep the pointer and change the rows unseen at any later time.
-"""
-
-import sys
+import ctypes
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import faiss
 import numpy as np
 
+from adaptive_index.flat.forks import on_one_openmp_thread
+
 # faiss's type stubs leave out the `*_c` methods, most fields and several classes.
 Native = Any
-untyped: Any = faiss
+# faiss's own names, which `patch_faiss` does not touch. A function must reach every name that the swap replaces
+# through this, or it would call itself in a patched process.
+real: Any = SimpleNamespace(**vars(faiss))
 
-NATIVE_FLAT = (faiss.IndexFlat, faiss.IndexFlatL2, faiss.IndexFlatIP)
-NATIVE_ID_MAP = (faiss.IndexIDMap, faiss.IndexIDMap2)
-
-# These change no row and keep no pointer. Should a faiss release reach `this` some other way, only speed is lost.
-_GENERATED = sys.modules[faiss.Index.__module__]
-_BORROWERS = tuple(
-    function.__code__
-    for function in (
-        _GENERATED.write_index,
-        _GENERATED.clone_index,
-        # Code that serves several types of index tries these on each. They find nothing to keep or tune in a flat one.
-        _GENERATED.extract_index_ivf,
-        _GENERATED.try_extract_index_ivf,
-        _GENERATED.ParameterSpace.set_index_parameter,
-        _GENERATED.ParameterSpace.set_index_parameters,
-    )
-)
+NATIVE_FLAT = (real.IndexFlat, real.IndexFlatL2, real.IndexFlatIP)
+NATIVE_ID_MAP = (real.IndexIDMap, real.IndexIDMap2)
 
 
-def taker_of_this() -> str | None:
-    """Name the function that is reading `this`, or return None if it only borrows. Call from the getter itself."""
-    code = sys._getframe(2).f_code
-    return None if code in _BORROWERS else code.co_qualname
+def layers(index: Native) -> list[Native]:
+    """Return `index` and the indexes inside it, outermost first, or nothing if it is not one that we replace.
+
+    We replace a flat index inside any number of IndexPreTransform and at most one id map. Subtypes do not count.
+    """
+    found = [index]
+    while type(outer := found[-1]) in (*NATIVE_ID_MAP, real.IndexPreTransform) and outer.index is not None:
+        inner = real.downcast_index(outer.index)
+        inner.referenced_objects = [outer]  # which may own it
+        found.append(inner)
+    id_maps = sum(type(layer) in NATIVE_ID_MAP for layer in found)
+    return found if type(found[-1]) in NATIVE_FLAT and id_maps <= 1 else []
 
 
-def flat_part(index: Native) -> Native | None:
-    """Return the native flat index that `index` is, or that it directly maps ids over. Subtypes do not count."""
-    if type(index) not in NATIVE_ID_MAP:
-        return index if type(index) in NATIVE_FLAT else None
-    inner = index.index and untyped.downcast_index(index.index)
-    if type(inner) not in NATIVE_FLAT:
-        return None
-    inner.referenced_objects = [index]  # the id map may own it
-    return inner
+def transforms(index: Native) -> list[Any]:
+    """Return the transforms of one layer, in the order in which they are applied."""
+    if type(index) is not real.IndexPreTransform:
+        return []
+    chain = index.chain
+    return [chain.at(position) for position in range(chain.size())]
 
 
 def same_object(one: Any, other: Any) -> bool:
     return int(one.this) == int(other.this)
+
+
+def cloned(index: Native) -> Native:
+    """Return a copy of an index that has `layers`."""
+    if not any(map(transforms, layers(index))):
+        return real.clone_index(index)
+    # faiss cannot clone some transforms, L2norm among them, and its files leave out what an untrained OPQ needs.
+    if not index.is_trained:
+        with suppress(RuntimeError):
+            return real.clone_index(index)
+    writer, reader = real.VectorIOWriter(), real.VectorIOReader()
+    real.write_index(index, writer)
+    reader.data.swap(writer.data)
+    return real.read_index(reader)
 
 
 def rows_view(flat: Native) -> np.ndarray:
@@ -64,19 +70,19 @@ def rows_view(flat: Native) -> np.ndarray:
     return rows
 
 
-def ids_view(id_map: Native) -> np.ndarray:
-    """Return the id of each row, valid as `rows_view` is."""
-    vector = id_map.id_map
+def ids_view(holder: Native) -> np.ndarray:
+    """Return the ids of an id map or an IDSelectorTranslated, valid as `rows_view` is."""
+    vector = holder.id_map
     return _view(vector.data(), vector.size(), np.int64)
 
 
-def is_mapped(flat: Native) -> bool:
-    return not flat.codes.is_owned
+def is_mapped(vector: Any) -> bool:
+    return not getattr(vector, "is_owned", True)  # a release that never maps this vector lacks the field
 
 
 def own_rows(flat: Native) -> None:
     """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
-    mapped, empty = untyped.clone_index(flat), untyped.IndexFlat()  # the clone shares the mapping
+    mapped, empty = real.clone_index(flat), real.IndexFlat()  # the clone shares the mapping
     try:
         flat.codes, flat.ntotal = empty.codes, 0
         flat.add_c(mapped.ntotal, mapped.get_xb())
@@ -88,26 +94,60 @@ def own_rows(flat: Native) -> None:
 def own_ids(id_map: Native) -> None:
     """Replace ids that may be mapped by a copy."""
     vector = id_map.id_map
-    if not getattr(vector, "is_owned", True):  # releases that never map ids lack the field
+    if is_mapped(vector):
         copy = type(vector)()
         faiss.copy_array_to_vector(ids_view(id_map), copy)
         id_map.id_map = copy
 
 
-def typed_selector(holder: Any, field: str) -> Any:
-    """Return the selector in a field of search parameters or of another selector, as the type it was made with.
+def clear(index: Native) -> None:
+    """Remove every row of an index that has `layers`. Mapped rows and ids are let go, not copied."""
+    parts = layers(index)
+    for layer in parts:
+        field = "codes" if type(layer) in NATIVE_FLAT else "id_map"
+        vector = getattr(layer, field, None)
+        if is_mapped(vector):
+            setattr(layer, field, type(vector)())
+    index.reset()
+    for layer in parts:
+        if type(layer) is real.IndexIDMap2:
+            layer.construct_rev_map()  # faiss's reset leaves the old ids in it
+
+
+def truncate(vector: Any, size: int) -> None:
+    """Cut a C++ vector to at most `size` items, and give back the rest of its memory if there is room for a copy."""
+    vector.resize(min(size, vector.size()))
+    if hasattr(vector, "swap"):  # faiss 1.11 lacks it
+        with suppress(MemoryError):
+            smaller = type(vector)()
+            if vector.size():
+                faiss.copy_array_to_vector(faiss.rev_swig_ptr(vector.data(), vector.size()), smaller)
+            vector.swap(smaller)
+
+
+def typed_field(holder: Any, field: str) -> Any:
+    """Return the selector or the search parameters in a field of another such object, as the type they were made with.
 
     SWIG gives the base class, with no downcast, but faiss keeps the Python object alive in the holder. Where that is
     not found the base class is returned, which only costs time.
     """
-    selector = getattr(holder, field)
-    if selector is not None:
+    value = getattr(holder, field)
+    if type(value) in (real.IDSelector, real.SearchParameters):
         kept = vars(holder)
         for entry in (*kept.get("_sp_field_refs", {}).values(), *kept.get("referenced_objects", ())):
             for candidate in entry if isinstance(entry, tuple) else (entry,):
-                if isinstance(candidate, untyped.IDSelector) and same_object(candidate, selector):
+                if isinstance(candidate, type(value)) and same_object(candidate, value):
                     return candidate
-    return selector
+    return value
+
+
+def is_translated(selector: Any) -> bool:
+    """Whether the C++ object is an IDSelectorTranslated, even if Python knows it only as an IDSelector."""
+    if type(selector) is not real.IDSelector:
+        return isinstance(selector, real.IDSelectorTranslated)
+    # Objects of one C++ class begin with the same pointer, to its table of virtual functions.
+    pair = selector, real.IDSelectorTranslated(real.IndexIDMap(real.IndexFlat()), selector)
+    return len({ctypes.c_void_p.from_address(int(each.this)).value for each in pair}) == 1
 
 
 def listed_ids(selector: Any) -> np.ndarray:
@@ -120,31 +160,35 @@ def bitmap_bytes(selector: Any, most: int) -> np.ndarray:
     return _view(selector.bitmap, min(selector.n, most), np.uint8)
 
 
+def id_map_of(ids: np.ndarray) -> Native:
+    """Return an id map with these ids and no rows, for `ask_selector`."""
+    id_map = real.IndexIDMap(real.IndexFlat())
+    faiss.copy_array_to_vector(ids, id_map.id_map)
+    return id_map
+
+
 def ask_selector(selector: Any, count: int, id_map: Native | None) -> np.ndarray:
     """Return the positions that any selector accepts, by having C++ ask it about each row."""
-    may_raise = type(selector) not in (faiss.IDSelectorBatch, faiss.IDSelectorBitmap)
+    cannot_raise = type(selector) in (real.IDSelectorBatch, real.IDSelectorBitmap)
     if id_map is not None:
-        selector = untyped.IDSelectorTranslated(id_map.id_map, selector)
-    return _by_removal(selector, count) if may_raise else _by_range_search(selector, count)
+        selector = real.IDSelectorTranslated(id_map.id_map, selector)
+    ask = _by_range_search if cannot_raise and hasattr(real, "range_search_L2sqr") else _by_removal
+    return ask(selector, count)
 
 
 def _by_range_search(selector: Any, count: int) -> np.ndarray:
     """In no dimensions every row is at distance 0, so a range search lists the members and reads no data."""
-    nothing, found = np.zeros(1, np.float32), untyped.RangeSearchResult(1)
-    threads = faiss.omp_get_max_threads()
-    try:
-        faiss.omp_set_num_threads(1)  # an OpenMP team hangs in a forked child
-        untyped.range_search_L2sqr(faiss.swig_ptr(nothing), faiss.swig_ptr(nothing), 0, 1, count, 1, found, selector)
-    finally:
-        faiss.omp_set_num_threads(threads)
+    nothing, found = np.zeros(1, np.float32), real.RangeSearchResult(1)
+    pointer = faiss.swig_ptr(nothing)
+    on_one_openmp_thread(real.range_search_L2sqr, pointer, pointer, 0, 1, count, 1, found, selector)
     return _view(found.labels, int(_view(found.lims, 2, np.uint64)[1]), np.int64).copy()
 
 
 def _by_removal(selector: Any, count: int) -> np.ndarray:
     """Slower, but free of OpenMP, inside which an exception from a Python callback would end the process."""
-    positions, as_rows = untyped.IndexFlat(2), np.arange(count, dtype=np.int64).view(np.float32)
+    positions, as_rows = real.IndexFlat(2), np.arange(count, dtype=np.int64).view(np.float32)
     positions.add_c(count, faiss.swig_ptr(as_rows))
-    positions.remove_ids_c(untyped.IDSelectorNot(selector))
+    positions.remove_ids_c(real.IDSelectorNot(selector))
     return rows_view(positions).view(np.int64).flatten()
 
 

@@ -7,12 +7,21 @@ import textwrap
 
 import faiss
 import numpy as np
+import pytest
 
 import adaptive_index as ai
+from adaptive_index import faiss as swap
 from tests import oracle
 
 D = 24
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1, "linf": faiss.METRIC_Linf}
+FAISS_VERSION = tuple(int(part) for part in faiss.__version__.split(".")[:2])
+PANORAMA = pytest.param(
+    "FlatL2Panorama2", marks=pytest.mark.skipif(FAISS_VERSION < (1, 13), reason="new in faiss 1.13")
+)
+CAN_MAP = FAISS_VERSION >= (1, 11)
+hands_over = pytest.mark.filterwarnings("ignore:the index was handed over")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files, fork or signals")
 
 
 def vectors(count, seed=0, d=D):
@@ -51,6 +60,19 @@ def assert_exact(index, rows, metric="l2", ids=None, queries=QUERIES, k=5):
 
 def is_pruned(index):
     return index.explain(QUERIES, 5).path == "pruned"
+
+
+def with_rows(index, rows=ROWS, ids=IDS):
+    """Train and fill an index of any form, and return it with the ids that it answers with."""
+    index.train(ROWS)
+    layer = index
+    while hasattr(layer, "index") and not isinstance(layer, faiss.IndexIDMap):
+        layer = swap.downcast_index(layer.index)
+    if isinstance(layer, faiss.IndexIDMap):
+        index.add_with_ids(rows, ids[: len(rows)])
+        return index, ids[: len(rows)]
+    index.add(rows)
+    return index, np.arange(len(rows))
 
 
 def run_python(code, *arguments, timeout=100, **environment):

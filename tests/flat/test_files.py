@@ -1,4 +1,5 @@
 import errno
+import gzip
 import io
 import os
 import pickle
@@ -19,12 +20,24 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
-from tests.flat.support import IDS, METRICS, QUERIES, ROWS, D, assert_exact, filled, is_pruned
+from adaptive_index.flat import file_format, swig
+from tests.flat.support import (
+    CAN_MAP,
+    IDS,
+    METRICS,
+    QUERIES,
+    ROWS,
+    D,
+    assert_exact,
+    filled,
+    hands_over,
+    is_pruned,
+    posix_only,
+    with_rows,
+)
 
 STORED = Path(__file__).with_name("stored")
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
-either_mmap_flag = pytest.mark.parametrize("flag", [faiss.IO_FLAG_MMAP, faiss.IO_FLAG_MMAP_IFC])
-posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files and signals")
 
 
 @pytest.fixture
@@ -35,6 +48,7 @@ def path(tmp_path):
 def built(module, description, rows=ROWS, metric="l2"):
     """Return an index and the ids that it should answer with."""
     index = module.index_factory(rows.shape[1], description, METRICS[metric])
+    index.train(rows)
     if description == "Flat":
         index.add(rows)
         return index, None
@@ -91,7 +105,7 @@ def test_a_later_format_asks_for_a_newer_release(path):
         ai.read_index(path)
 
 
-@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat"])
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat"])
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_every_changed_bit_is_refused(path, description, metric):
     ai.write_index(built(swap, description, TINY, metric)[0], path)
@@ -108,7 +122,7 @@ def test_every_changed_bit_is_refused(path, description, metric):
             ai.read_index(path)
 
 
-@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat"])
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat"])
 @pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
 def test_every_cut_is_refused_by_name(path, description, flags):
     index, _ = built(swap, description, TINY)
@@ -128,7 +142,7 @@ def test_a_lying_header_never_reaches_faiss(path, monkeypatch, d, count, floats)
     struct.pack_into("<iq", content, 4, d, count)
     struct.pack_into("<Q", content, 37, floats)
     path.write_bytes(content)
-    monkeypatch.delattr(faiss, "read_index")  # which would allocate what the header claims
+    monkeypatch.delattr(swig.real, "read_index")  # which would allocate what the header claims
     for flags in (0, faiss.IO_FLAG_MMAP):
         with pytest.raises(RuntimeError, match=f"{path.name} is damaged"):
             ai.read_index(path, flags)
@@ -145,11 +159,12 @@ def test_other_failures_name_the_file_and_are_caught_as_faisss(path):
         ai.read_index(path)
 
 
-@either_mmap_flag
+@pytest.mark.skipif(not CAN_MAP, reason="this faiss cannot map rows")
+@pytest.mark.parametrize("flag", ["IO_FLAG_MMAP", "IO_FLAG_MMAP_IFC"])
 @posix_only
 def test_a_mapped_index_reads_from_the_file(path, flag):
     ai.write_index(built(swap, "IDMap2,Flat")[0], path)
-    index = ai.read_index(path, flag | faiss.IO_FLAG_READ_ONLY, prepare=True)
+    index = ai.read_index(path, getattr(faiss, flag) | faiss.IO_FLAG_READ_ONLY, prepare=True)
     assert_exact(index, ROWS, ids=IDS)
     assert is_pruned(index)
     with path.open("r+b") as file:
@@ -170,6 +185,7 @@ CHANGES = {
 }
 
 
+@hands_over
 @pytest.mark.parametrize(("change", "rows"), CHANGES.values(), ids=CHANGES)
 def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
     ai.write_index(filled(), path)
@@ -177,21 +193,6 @@ def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
     change(index)
     assert_exact(index, rows)
     assert path.read_bytes() == saved
-
-
-def test_a_mapped_index_too_large_to_copy_stays_as_it_was(path, monkeypatch):
-    def out_of_memory(*_):
-        raise MemoryError
-
-    ai.write_index(filled(), path)
-    index = ai.read_index(path, faiss.IO_FLAG_MMAP)
-    with monkeypatch.context() as patch:
-        patch.setattr(faiss.IndexFlatL2, "add_c", out_of_memory)
-        with pytest.raises(MemoryError):
-            index.remove_ids([0])
-    assert_exact(index, ROWS)
-    index.remove_ids([0])
-    assert_exact(index, ROWS[1:])
 
 
 @pytest.mark.parametrize("write", [ai.write_index, faiss.write_index])
@@ -268,6 +269,90 @@ def test_a_file_with_no_name_is_written_through_its_descriptor(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@posix_only
+@pytest.mark.parametrize("description", ["IDMap2,Flat", "HNSW8"])
+@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+def test_a_file_name_that_is_not_utf8(tmp_path, description, flags):
+    name, (index, ids) = (
+        os.fsencode(tmp_path) + b"/caf\xe9.faiss",
+        with_rows(swap.index_factory(D, description), QUERIES),
+    )
+    ai.write_index(index, name)
+    for spelling in (name, os.fsdecode(name), Path(os.fsdecode(name))):
+        np.testing.assert_array_equal(ai.read_index(spelling, flags).search(QUERIES, 1)[1].ravel(), ids)
+
+
+@posix_only
+def test_the_file_that_is_mapped_is_the_one_that_was_checked(path, monkeypatch):
+    ai.write_index(filled(), path)
+    outline = file_format.Outline
+
+    def replaced_meanwhile(*arguments):
+        ai.write_index(filled(QUERIES), path)
+        return outline(*arguments)
+
+    monkeypatch.setattr(file_format, "Outline", replaced_meanwhile)
+    assert_exact(ai.read_index(path, faiss.IO_FLAG_MMAP), ROWS)
+
+
+class Trickle(io.RawIOBase):
+    """Like a socket, it cannot seek and moves only a few bytes at a time."""
+
+    def __init__(self, path, mode):
+        self.file = io.FileIO(path, mode)
+
+    def readinto(self, buffer):
+        return self.file.readinto(memoryview(buffer)[:1000])
+
+    def write(self, data):
+        return self.file.write(data[:1000])
+
+    def close(self):
+        self.file.close()
+
+
+@pytest.mark.parametrize("opener", [open, io.FileIO, gzip.open, Trickle])
+@pytest.mark.parametrize("description", ["Flat", "IDMap,L2norm,Flat", "HNSW8"])
+def test_a_file_object_is_written_and_read_from_its_position_as_a_file_is(path, opener, description):
+    index, _ = with_rows(swap.index_factory(D, description), ROWS[:100])
+    ai.write_index(index, path)
+    content = path.read_bytes()
+    with opener(path, "wb") as file:
+        file.write(b"preface")
+        ai.write_index(index, file)
+    with opener(path, "rb") as file:
+        assert file.read() == b"preface" + content
+    with opener(path, "rb") as file:
+        file.read(len(b"preface"))
+        loaded = ai.read_index(file, faiss.IO_FLAG_MMAP, prepare=True)
+    assert type(loaded) is type(swap.deserialize_index(content))
+    np.testing.assert_array_equal(faiss.serialize_index(loaded), faiss.serialize_index(index))
+
+
+def test_a_file_object_keeps_the_settings_and_gets_the_checks_of_a_file(path):
+    stream = io.BytesIO()
+    ai.write_index(filled(ordering="variance"), stream)
+    good = stream.getvalue()
+    assert ai.read_index(io.BytesIO(good)).ordering == "variance"
+    for bad in (b"", good[:-1], good[:100], good + b"\0", good[:100] + bytes([good[100] ^ 1]) + good[101:]):
+        with pytest.raises(ai.IndexFileError, match="the BytesIO is damaged"):
+            ai.read_index(io.BytesIO(bad))
+    path.write_bytes(gzip.compress(good)[:-50])
+    with gzip.open(path) as file, pytest.raises(ai.IndexFileError, match=path.name):
+        ai.read_index(file)
+
+
+def test_what_is_not_a_usable_binary_file_is_refused(path):
+    for wrong in (io.StringIO(), None, 3):
+        with pytest.raises(ai.InputError, match="binary mode"):
+            ai.write_index(filled(), wrong)
+        with pytest.raises(ai.InputError, match="binary mode"):
+            ai.read_index(wrong)
+    path.touch()
+    with path.open("rb") as file, pytest.raises(ai.IndexFileError, match=f"cannot write .*{path.name}.*Unsupported"):
+        ai.write_index(filled(), file)
+
+
 def test_faiss_streams_may_hold_several_indexes():
     stream = io.BytesIO()
     for rows in (ROWS, QUERIES):
@@ -279,7 +364,7 @@ def test_faiss_streams_may_hold_several_indexes():
         assert_exact(index, rows)
 
 
-@pytest.mark.parametrize("description", ["HNSW8", "IDMap,SQfp16", "L2norm,Flat"])
+@pytest.mark.parametrize("description", ["HNSW8", "IDMap,SQfp16", "L2norm,HNSW8"])
 def test_other_index_types_pass_through(path, description):
     index = faiss.index_factory(D, description)
     swap.write_index(index, path)

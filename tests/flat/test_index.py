@@ -9,7 +9,18 @@ import pytest
 
 import adaptive_index as ai
 from tests import oracle
-from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, assert_same, filled, is_pruned, vectors
+from tests.flat.support import (
+    FAISS_VERSION,
+    METRICS,
+    QUERIES,
+    ROWS,
+    D,
+    assert_exact,
+    assert_same,
+    filled,
+    is_pruned,
+    vectors,
+)
 
 every_metric = pytest.mark.parametrize("metric", METRICS)
 prepared_or_not = pytest.mark.parametrize("prepared", [False, True])
@@ -41,8 +52,12 @@ def test_attributes_are_faisss():
     assert (index.d, index.ntotal, index.is_trained, index.code_size) == (D, len(ROWS), True, 4 * D)
     assert (index.metric_type, index.metric_arg, index.verbose) == (faiss.METRIC_INNER_PRODUCT, 0, False)
     assert ai.AdaptiveFlatIndex(D)
+
+
+@pytest.mark.skipif(FAISS_VERSION < (1, 13), reason="older releases accept any attribute")
+def test_an_unknown_attribute_is_refused_as_in_faiss():
     with pytest.raises(AttributeError):
-        index.nprobe = 3
+        filled().nprobe = 3
 
 
 def test_lp_follows_metric_arg_as_it_changes():
@@ -63,6 +78,7 @@ def test_changing_the_metric_drops_the_layout():
     assert_exact(index, ROWS, "ip")
 
 
+@pytest.mark.skipif(FAISS_VERSION < (1, 15), reason="older releases have no selectors or range search for these")
 @pytest.mark.parametrize("name", ["Canberra", "BrayCurtis", "JensenShannon", "Jaccard", "NaNEuclidean", "GOWER"])
 def test_the_remaining_metrics_go_to_faiss(name):
     metric, rows = getattr(faiss, f"METRIC_{name}"), np.random.default_rng(0).random((50, D), np.float32)
@@ -121,6 +137,7 @@ def test_output_arguments_are_filled_and_returned():
     assert_same((only, labels, index.assign(QUERIES, 3)), (ids, ids, ids))
 
 
+@pytest.mark.skipif(FAISS_VERSION < (1, 12), reason="older releases have no numeric types")
 def test_float16_rounds_the_query_and_works_in_search_only():
     index = filled()
     found = index.search(QUERIES, 3, numeric_type=faiss.Float16)

@@ -1,12 +1,16 @@
 """Threads, processes and interrupts."""
 
+import io
+import itertools
 import os
 import pickle
 import shutil
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import faiss
@@ -19,10 +23,21 @@ from adaptive_index import faiss as swap
 from adaptive_index.flat.lock import ReadWriteLock
 from adaptive_index.harness.timing import held_to
 from tests import oracle
-from tests.flat.support import IDS, QUERIES, ROWS, D, assert_exact, assert_same, filled, run_python, vectors
+from tests.flat.support import (
+    IDS,
+    QUERIES,
+    ROWS,
+    D,
+    assert_exact,
+    assert_same,
+    filled,
+    posix_only,
+    run_python,
+    vectors,
+    with_rows,
+)
 
 PATIENCE = 60  # only a hang should ever meet it
-posix_only = pytest.mark.skipif(os.name != "posix", reason="uses fork or signals")
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
 
@@ -175,7 +190,7 @@ def test_a_child_forked_while_other_threads_hold_and_await_the_lock_can_use_the_
 
 @posix_only
 def test_a_fork_waits_for_a_change_in_progress():
-    lock, started, halves = ReadWriteLock(), threading.Event(), []
+    store, started, halves = filled()._store, threading.Event(), []
 
     def change():
         halves.append(1)
@@ -184,9 +199,87 @@ def test_a_fork_waits_for_a_change_in_progress():
         halves.append(2)
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(lock.write, change)
+        pool.submit(store.change, change)
         started.wait(PATIENCE)
-        assert succeeds_in_a_fork(lambda: lock.read(halves.index, 2))
+        assert succeeds_in_a_fork(lambda: store.lock.read(halves.index, 2))
+
+
+@posix_only
+def test_a_fork_does_not_wait_for_a_users_callback_in_a_removal():
+    index, inside, forked = filled(ROWS[:5]), threading.Event(), threading.Event()
+
+    def callback(position):
+        inside.set()
+        assert forked.wait(PATIENCE)
+        return filled(QUERIES).ntotal == position
+
+    with ThreadPoolExecutor(1) as pool:
+        removal = pool.submit(index.remove_ids, faiss.PyCallbackIDSelector(callback))
+        inside.wait(PATIENCE)
+        assert succeeds_in_a_fork(lambda: assert_exact(index, ROWS[:5]))
+        forked.set()
+        assert removal.result() == 1
+
+
+def in_openmp():
+    """Return calls of ours in which faiss starts an OpenMP team or uses its BLAS."""
+    many = np.tile(ROWS, (4, 1))
+    flat, odd = swap.IndexFlatL2(D), swap.IndexFlat(D, faiss.METRIC_Canberra)
+    flat.add(ROWS)
+    odd.add(ROWS[:50])
+
+    def transformed():
+        index, _ = with_rows(swap.index_factory(D, "IDMap2,L2norm,PCA8,Flat"), many, np.arange(len(many)))
+        return index.reconstruct_batch(np.arange(2000)), index.search(ROWS[:100], 1)
+
+    return [
+        transformed,
+        lambda: odd.search(ROWS, 1),
+        lambda: swap.knn(ROWS, QUERIES, 1, faiss.METRIC_Canberra),
+        lambda: flat.reconstruct_batch(np.arange(2000)),
+        flat.sync_l2norms,
+    ]
+
+
+@posix_only
+def test_faisss_openmp_does_not_hang_a_forked_child():
+    def use_all():
+        for call in calls:
+            call()
+        assert faiss.omp_get_max_threads() == 2
+
+    calls = in_openmp()
+    with held_to(2):
+        use_all()
+        assert succeeds_in_a_fork(use_all)
+
+
+@posix_only
+def test_forks_while_another_thread_transforms_and_changes():
+    index, ids = with_rows(ai.from_faiss(faiss.index_factory(D, "IDMap2,PCA8,Flat"), auto_prepare=False))
+    expected, done = index.assign(QUERIES, 1), threading.Event()
+
+    def churn():
+        faiss.omp_set_num_threads(2)
+        while not done.is_set():
+            index.add_with_ids(ROWS + 100, -ids)
+            index.reconstruct_batch(ids)
+            index.assign(QUERIES, 1)
+            index.remove_ids(-ids)
+
+    def in_child():
+        index.check_consistency()
+        index.remove_ids(-ids)
+        assert index.ntotal == len(ROWS)
+        np.testing.assert_array_equal(index.assign(QUERIES, 1), expected)
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(churn)
+        try:
+            assert all(succeeds_in_a_fork(in_child) for _ in range(15))
+        finally:
+            done.set()
+        job.result(PATIENCE)
 
 
 @pytest.mark.parametrize("backend", ["threading", pytest.param("loky", marks=pytest.mark.slow), "multiprocessing"])
@@ -248,6 +341,70 @@ def test_an_interrupt_at_any_moment_leaves_the_lock_free():
         for after in np.random.default_rng(0).uniform(2e-4, 5e-4, 400):
             interrupted(churn, after)
             pool.submit(lock.write, int).result(PATIENCE)
+
+
+def interrupted_at(step, work):
+    """Run `work`, raising like Ctrl-C as the package's `step`-th Python call starts or ends. Return whether it did."""
+    steps = itertools.count()
+
+    def tracer(frame, event, _):
+        in_faiss_layer = "faiss" in frame.f_code.co_filename or "flat" in frame.f_code.co_filename
+        if event in ("call", "return") and in_faiss_layer and next(steps) == step:
+            raise Interrupt
+        return tracer
+
+    sys.settrace(tracer)
+    try:
+        work()
+    except Interrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+CHANGES = {
+    "add": lambda index, other: index.add_with_ids(ROWS[6:9], IDS[6:9]),
+    "remove": lambda index, other: index.remove_ids(IDS[1:3]),
+    "merge": lambda index, other: index.merge_from(other),
+    "reset": lambda index, other: index.reset(),
+    "filter": lambda index, other: index.search(
+        QUERIES, 1, params=faiss.SearchParameters(sel=faiss.IDSelectorBatch(IDS))
+    ),
+    "save": lambda index, other: ai.write_index(index, io.BytesIO()),
+}
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_an_interrupted_call_is_done_in_full_or_not_at_all(change, flags, tmp_path):
+    ai.write_index(with_rows(swap.index_factory(D, "IDMap2,Pad32,Flat"), ROWS[:6])[0], tmp_path / "index")
+    ai.write_index(with_rows(swap.index_factory(D, "IDMap2,Pad32,Flat"), ROWS[6:9], IDS[6:9])[0], tmp_path / "other")
+
+    def fresh():
+        pair = [ai.read_index(tmp_path / name, flags) for name in ("index", "other")]
+        state(pair)  # fills the caches
+        return pair
+
+    def state(pair):
+        params = swap.SearchParameters(sel=swap.IDSelectorBatch(IDS[:9]))
+        found = [index.search(ROWS[:1], 9, params=params)[1].ravel() for index in pair]
+        rows = [index.reconstruct_batch(ids[ids >= 0]) for index, ids in zip(pair, found, strict=True)]
+        counts = [(index.ntotal, index.index.ntotal, index.index.index.ntotal) for index in pair]
+        return repr((counts, [part.tolist() for part in found + rows], faiss.omp_get_max_threads()))
+
+    with held_to(2):
+        pair = fresh()
+        before = state(pair)
+        change(*pair)
+        whole = {before, state(pair)}
+        for step in itertools.count():
+            pair = fresh()
+            if not interrupted_at(step, partial(change, *pair)):
+                break
+            assert state(pair) in whole, step
+    assert step > 10
 
 
 @pytest.mark.slow

@@ -73,11 +73,11 @@ class IndexLife(RuleBasedStateMachine):
     def pickle_and_load(self):
         self.index = pickle.loads(pickle.dumps(self.index))
 
-    @rule(seed=seeds, k=st.sampled_from([1, 7, 300]))
-    def search_some_rows(self, seed, k):
+    @rule(seed=seeds, k=st.sampled_from([1, 7, 300]), module=st.sampled_from([swap, faiss]))
+    def search_some_rows(self, seed, k, module):
         ids = np.arange(len(self.rows)) if self.ids is None else self.ids
         allowed = np.isin(ids, ids[np.random.default_rng(seed).random(len(ids)) < 0.5])
-        params, queries = faiss.SearchParameters(sel=faiss.IDSelectorBatch(ids[allowed])), vectors(2, seed)
+        params, queries = module.SearchParameters(sel=module.IDSelectorBatch(ids[allowed])), vectors(2, seed)
         expected = expected_search(self.rows, queries, k, self.metric, allowed, self.ids)
         assert_same(self.index.search(queries, k, params=params), expected)
 

@@ -6,8 +6,9 @@ import pytest
 
 import adaptive_index as ai
 from tests import oracle
-from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, filled, is_pruned, vectors
+from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, filled, hands_over, is_pruned, vectors
 
+pytestmark = hands_over
 NEAREST = oracle.search(ROWS, QUERIES, 1)[1]
 
 

@@ -1,0 +1,191 @@
+"""What id maps and transforms have in common: each holds another of our indexes, and shares its store."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptive_index.flat import swig
+from adaptive_index.flat.base import FLOAT32, IndexBase, is_ours, require_float32
+from adaptive_index.flat.fields import plain_field
+from adaptive_index.flat.forks import between_forks
+from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled
+from adaptive_index.flat.selectors import Keys
+from adaptive_index.flat.settings import Settings
+from adaptive_index.flat.stand_in import StandIn, stand_in_for
+from adaptive_index.flat.store import Store
+
+
+class Wrapper(IndexBase):
+    """Around an index that is not ours, an instance turns into one of faiss's own class."""
+
+    _replaces: Any
+    _inner: Any = None
+    referenced_objects: Any = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        given = [*arguments, *options.values()]
+        if given and self._can_hold(given[-1]):
+            self._native = self._replaces(*given[:-1], given[-1]._native)
+            self._inner, self.referenced_objects = given[-1], given
+        else:
+            self._become(self._replaces(*given))
+
+    def _can_hold(self, index: Any) -> bool:
+        return is_ours(index)
+
+    def _bind(self, native: swig.Native, settings: Settings) -> None:
+        if layers := swig.layers(native):
+            self._native, self._inner = native, stand_in_for(type(layers[1]))._around(layers[1], settings)
+            self.referenced_objects = [self._inner]
+        else:
+            self._become(native)
+
+    def _become(self, native: swig.Native) -> None:
+        kind: type = type(self)
+        self._native = self._inner = None
+        self.__class__ = self._replaces if "_replaces" in vars(kind) else _without_our_methods(kind)
+        vars(self).update({"referenced_objects": []} | vars(native))
+
+    @property
+    def _store(self) -> Store:  # type: ignore[override]
+        return self._inner._store
+
+    own_fields = plain_field("own_fields")
+
+    @property
+    def index(self) -> Any:
+        """The index inside."""
+        return self._inner
+
+    @index.setter
+    def index(self, index: Any) -> None:
+        taker = self._store.taker
+        if self._can_hold(index):
+            self._native.index, self._inner = index._native, index
+            if taker:
+                self._store.hand_over(taker)
+        else:
+            self._catch_up()
+            self._native.index = index
+            self._become(self._native)
+
+    def _transformed(self, vectors: np.ndarray) -> np.ndarray:
+        return self._inner._transformed(vectors)
+
+    def _restored(self, rows: np.ndarray) -> np.ndarray:
+        return self._inner._restored(rows)
+
+    def _ids_at(self, positions: np.ndarray) -> np.ndarray:
+        return self._inner._ids_at(positions)
+
+    def _keys(self) -> Keys:
+        return self._inner._keys()
+
+    def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
+        self._inner._extend(rows, ids)
+        self._native.ntotal = self._inner.ntotal
+
+    def _truncate(self, count: int) -> None:
+        self._inner._truncate(count)
+        self._native.ntotal = self._inner.ntotal
+
+    def _removal(self, kept: np.ndarray) -> Callable[[], None]:
+        remove_inside = self._inner._removal(kept)
+
+        def remove() -> None:
+            remove_inside()
+            self._native.ntotal = self._inner.ntotal
+
+        return remove
+
+    def _clear(self) -> None:
+        self._inner._clear()
+        super()._clear()
+
+    def _catch_up(self) -> None:
+        self._inner._catch_up()
+
+    def _cloned_native(self) -> swig.Native:
+        clone = super()._cloned_native()
+        for layer in swig.layers(clone):
+            if type(layer) is swig.real.IndexIDMap2:
+                layer.construct_rev_map()  # the original's may have been out of date
+        return clone
+
+    def _write(self, stream: Any) -> None:
+        self._store.lock.read(self._keys)  # refuses ids that do not match the rows
+        super()._write(stream)
+
+    def train(self, x: ArrayLike, *, numeric_type: int = FLOAT32, xq_train: ArrayLike | None = None) -> None:
+        """Train the transforms that need it, if there are any, on vectors of shape (n, d)."""
+        vectors = as_vectors(x, self._input_d())
+        self._store.lock.write(between_forks, self._native.train_c, len(vectors), faiss.swig_ptr(vectors))
+
+    def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
+        """Append the vectors of `x`, of shape (n, d). With an id map this raises RuntimeError: use `add_with_ids`."""
+        require_float32(numeric_type)
+        rows = as_vectors(x, self._input_d())
+        self._store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
+
+    def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
+        """Append the vectors of `x`, of shape (n, d), with one int64 id each.
+
+        Raises:
+            InputError: `x` or `ids` has the wrong shape or type.
+            MemoryError: There is no room for the rows. The index is as it was.
+            RuntimeError: There is no id map, or a transform is not trained.
+        """
+        require_float32(numeric_type)
+        rows = as_vectors(x, self._input_d())
+        ids = as_ids(ids, "ids", len(rows))
+        add = self._native.add_with_ids_c
+        self._store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
+
+    def _add_natively(self, add: Callable[..., None], *arguments: Any) -> None:
+        count = self._store.flat.ntotal
+        try:
+            add(*arguments)
+        except MemoryError:  # faiss stops wherever it is, as between the rows and their ids
+            self._truncate(count)
+            raise
+
+    def add_sa_codes(self, codes: np.ndarray, ids: ArrayLike | None = None) -> None:
+        """Append rows given as `sa_encode` returns them. An id map needs one id for each."""
+        rows = self._store.flat.sa_decode(codes)
+        self._store.change(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
+
+    def reconstruct(self, key: int, x: Any = None) -> Any:
+        """Return the vector with this id, or raise RuntimeError. Of several with one id, it is the last added."""
+        keys = np.array([as_integer(key, "key", -(2**63))], np.int64)
+        return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)[0]),), x=x)[0]
+
+    def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Any:
+        """Return the vectors with the `ni` ids from `n0` on. By default the last id is `ntotal - 1`."""
+        first, count = as_integer(n0, "n0", -(2**63)), as_integer(ni, "ni", -1)
+        keys = np.arange(first, self.ntotal if count == -1 else first + count, dtype=np.int64)
+        return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)),), x=x)[0]
+
+    def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
+        """Return the vectors with these ids."""
+        return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
+
+
+@cache
+def _without_our_methods(subclass: type) -> type:
+    """Return a subclass of a user's subclass, in which faiss's methods come ahead of ours but behind the user's."""
+    ours = next(kind for kind in subclass.__mro__ if "_replaces" in vars(kind))
+    theirs = vars(ours)["_replaces"]
+    names = {name for kind in ours.__mro__ if IndexBase in kind.__mro__ for name in vars(kind)}
+    members: dict[str, Any] = {
+        name: inspect.getattr_static(theirs, name, None) for name in names if not name.startswith("_")
+    }
+    members |= {name: getattr(theirs, name) for name in ("__repr__", "__dir__", "__getstate__")}
+    members |= {"__copy__": None, "__deepcopy__": None}
+    members["__reduce__"] = lambda self: (object.__new__, (subclass,), self.__getstate__())
+    bases = subclass, StandIn(theirs.__name__, (ours,), members)
+    return type(subclass)(subclass.__name__, bases, {"__module__": subclass.__module__})

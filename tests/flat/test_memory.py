@@ -1,0 +1,128 @@
+"""A change that runs out of memory leaves the index as it was."""
+
+import sys
+
+import pytest
+
+from tests import oracle
+from tests.flat.support import QUERIES, ROWS, assert_exact, filled, is_pruned, run_python
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_AS and /proc")
+# Each allocation of 64 kB or more gets its own mapping, so that the limit counts what is in use.
+MALLOC = {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_ARENA_MAX": "1", "OMP_NUM_THREADS": "1"}
+PRELUDE = """
+        import contextlib, io, resource, sys, zlib
+        import faiss, numpy as np
+        import adaptive_index as ai
+        from adaptive_index import faiss as swap
+
+        @contextlib.contextmanager
+        def spare(megabytes):
+            with open("/proc/self/statm") as sizes:
+                used = int(sizes.read().split()[0]) * resource.getpagesize()
+            limits = resource.getrlimit(resource.RLIMIT_AS)
+            resource.setrlimit(resource.RLIMIT_AS, (used, limits[1]))
+            ballast = []  # takes up what the heap holds free, which would add to the memory to spare
+            with contextlib.suppress(MemoryError):
+                while True:
+                    ballast.append(bytes(60_000))
+            resource.setrlimit(resource.RLIMIT_AS, (used + int(megabytes * 2**20), limits[1]))
+            try:
+                yield
+            finally:
+                resource.setrlimit(resource.RLIMIT_AS, limits)
+
+        def add(index, count, first):
+            rows, ids = ROWS[first : first + count], IDS[first : first + count]
+            index.add_with_ids(rows, ids) if "IDMap" in FORM else index.add(rows)
+            return index
+
+        def made(count, first=0):
+            return add(ai.from_faiss(faiss.index_factory(4, FORM), auto_prepare=False), count, first)
+"""
+
+
+@linux_only
+def test_after_a_failed_add_there_is_room_to_search_save_and_add():
+    code = """
+        FORM, ROWS, IDS = "IDMap2,Flat", np.random.default_rng(0).random((2_000_010, 4), "f"), np.arange(2_000_010) + 5
+        index = made(10)
+        index.search(ROWS[:1], 1)
+        with spare(40):
+            try:
+                add(index, 2_000_000, 10)
+            except MemoryError:
+                file = io.BytesIO()
+                ai.write_index(index, file)
+                file.seek(0)
+                print(index.ntotal, ai.read_index(file).ntotal, index.search(ROWS[3:4], 1)[1].item())
+                print(add(index, 1000, 10).search(ROWS[20:21], 1)[1].item())
+    """
+    assert run_python(PRELUDE + code, **MALLOC).split() == ["10", "10", "8", "25"]
+
+
+@linux_only
+def test_every_change_is_whole_or_undone_wherever_the_memory_ends(tmp_path):
+    code = """
+        N = 100_000
+        ROWS, IDS = np.random.default_rng(0).random((2 * N, 4), "f"), np.arange(2 * N) * 3
+        BACKWARDS = np.arange(N)[::-1].copy()
+        CHANGES = {
+            "add": lambda index, other: add(index, N, N),
+            "remove": lambda index, other: index.remove_ids(IDS[:9]),
+            "merge": lambda index, other: index.merge_from(other),
+            "permute": lambda index, other: index.permute_entries(BACKWARDS),
+            "reset": lambda index, other: index.reset(),
+        }
+
+        def state(index):
+            file = io.BytesIO()
+            ai.write_index(index, file)
+            ids = index.search(ROWS[[50, N + 50]], 1)[1].ravel()
+            return zlib.crc32(file.getvalue()), ids.tolist(), index.reconstruct_batch(ids[ids >= 0]).tolist()
+
+        def outcomes(change, flags):
+            fresh = lambda: [ai.read_index(f"{sys.argv[1]}/{name}", flags) for name in "ab"]
+            pair = fresh()
+            before = [*map(state, pair)]
+            change(*pair)
+            after = [*map(state, pair)]
+            for failures, megabytes in enumerate(0.25 * 1.5 ** np.arange(20)):
+                pair = fresh()
+                try:
+                    with spare(megabytes):
+                        change(*pair)
+                except MemoryError:
+                    assert [*map(state, pair)] == before, (FORM, name, flags, megabytes)
+                else:
+                    assert [*map(state, pair)] == after, (FORM, name, flags, megabytes)
+                    return failures
+
+        for FORM in ("Flat", "IDMap2,Flat", "Pad5,IDMap,Flat"):
+            ai.write_index(made(N), f"{sys.argv[1]}/a")
+            ai.write_index(made(N, N), f"{sys.argv[1]}/b")
+            for name, change in CHANGES.items():
+                if name != "permute" or FORM == "Flat":
+                    failures = [outcomes(change, flags) for flags in (0, faiss.IO_FLAG_MMAP)]
+                    assert None not in failures and (failures == [0, 0] if name == "reset" else failures[1] > 0), name
+    """
+    run_python(PRELUDE + code, tmp_path, **MALLOC)
+
+
+def out_of_memory(*_):
+    raise MemoryError
+
+
+def test_a_removal_succeeds_when_the_layout_has_no_memory_to_follow_it(monkeypatch):
+    index, nearest = filled(prepared=True), oracle.search(ROWS, QUERIES, 1)[1].ravel()
+    monkeypatch.setattr(type(index._store.scan()), "remove", out_of_memory)
+    assert index.remove_ids(nearest) == len(nearest)
+    assert_exact(index, ROWS[[row not in nearest for row in range(len(ROWS))]])
+
+
+def test_a_failed_permutation_keeps_the_layout(monkeypatch):
+    index = filled(prepared=True)
+    monkeypatch.setattr(type(index._native), "permute_entries_c", out_of_memory)
+    with pytest.raises(MemoryError):
+        index.permute_entries(range(len(ROWS)))
+    assert is_pruned(index)
