@@ -2,21 +2,33 @@
 
 from faiss import METRIC_INNER_PRODUCT, METRIC_L1, METRIC_L2, METRIC_Linf, METRIC_Lp
 
-from adaptive_index.flat import AdaptiveFlatIndex, from_faiss, read_index, write_index
+from adaptive_index.engine import Explanation, Ordering, OrderingError
+from adaptive_index.faiss._patching import patch_faiss, unpatch_faiss
+from adaptive_index.flat import AdaptiveFlatIndex, IndexFileError, InputError, from_faiss, read_index, write_index
 from adaptive_index.hooks import backends, hookimpl, make_index, orderings
+
+__version__ = "0.1.0"
 
 __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L1",
     "METRIC_L2",
     "AdaptiveFlatIndex",
+    "Explanation",
+    "IndexFileError",
+    "InputError",
     "METRIC_Linf",
     "METRIC_Lp",
+    "Ordering",
+    "OrderingError",
+    "__version__",
     "backends",
     "from_faiss",
     "hookimpl",
     "make_index",
     "orderings",
+    "patch_faiss",
     "read_index",
+    "unpatch_faiss",
     "write_index",
 ]

@@ -5,24 +5,31 @@ from typing import Any as _Any
 import faiss as _faiss
 
 from adaptive_index.faiss._functions import index_factory, knn
-from adaptive_index.flat.adoption import clone_index
+from adaptive_index.flat.adoption import clone_index, downcast_index
+from adaptive_index.flat.deferred import IDSelectorBatch, SearchParameters
 from adaptive_index.flat.files import deserialize_index, read_index, write_index
 from adaptive_index.flat.id_map import IndexIDMap, IndexIDMap2
 from adaptive_index.flat.index import IndexFlat, IndexFlatIP, IndexFlatL2
+from adaptive_index.flat.pre_transform import IndexPreTransform
 
 __all__ = [
+    "IDSelectorBatch",
     "IndexFlat",
     "IndexFlatIP",
     "IndexFlatL2",
     "IndexIDMap",
     "IndexIDMap2",
+    "IndexPreTransform",
+    "SearchParameters",
     "clone_index",
     "deserialize_index",
+    "downcast_index",
     "index_factory",
     "knn",
     "read_index",
     "write_index",
 ]
+_REPLACEMENTS = {name: globals()[name] for name in __all__}
 __all__ += [name for name in dir(_faiss) if not name.startswith("_") and name not in __all__]
 
 

@@ -6,16 +6,18 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adaptive_index.flat import swig
 from adaptive_index.flat.adoption import adopted
 from adaptive_index.flat.errors import InputError
+from adaptive_index.flat.forks import with_safe_openmp
 from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors
 from adaptive_index.flat.scans import engine_for, nearest
 from adaptive_index.flat.settings import Settings
 
 
 def index_factory(d: int, description: str, *arguments: Any) -> Any:
-    """Build what `faiss.index_factory` builds: ours if it is flat or an id map over a flat index."""
-    return adopted(faiss.index_factory(as_integer(d, "d", 0), description, *arguments), Settings())
+    """Build what `faiss.index_factory` builds: ours if it is flat, with or without transforms and an id map."""
+    return adopted(swig.real.index_factory(as_integer(d, "d", 0), description, *arguments), Settings())
 
 
 def knn(
@@ -26,5 +28,6 @@ def knn(
     if queries.shape[1] != rows.shape[1]:
         raise InputError(f"xq has {queries.shape[1]} columns, but xb has {rows.shape[1]}")
     engine = engine_for(rows.shape[1], metric, float(np.float32(metric_arg)), Settings())
-    found = nearest(engine, rows, queries, k) if engine else faiss.knn(queries, rows, k, metric, metric_arg)
-    return answered_in_kind(xq, found)
+    if engine is None:
+        return answered_in_kind(xq, with_safe_openmp(swig.real.knn, queries, rows, k, metric, metric_arg))
+    return answered_in_kind(xq, nearest(engine, rows, queries, k))

@@ -156,16 +156,31 @@ def test_torch_tensors_are_answered_as_faiss_answers_them():
         import faiss as real, numpy as np, torch
         from adaptive_index import faiss as swap
 
-        def calls(module, x):
-            index = module.IndexIDMap2(module.IndexFlatL2(2))
+        def calls(module, x, form):
+            index = module.index_factory(2, form)
+            index.train(x)
             index.add_with_ids(x, torch.arange(3) + 5)
             found = [*index.search(x, 2), *index.search_and_reconstruct(x, 2), *index.range_search(x, 9)]
+            found += [index.reconstruct(6), index.reconstruct_n(5, 2), index.reconstruct(7, torch.empty(2))]
             return [*found, index.assign(x, 2), *index.search(x, 1, D=torch.empty(3, 1)), *module.knn(x, x, 2)]
 
         x = torch.tensor([[0.0, 1], [2, 3], [7, 7]], requires_grad=True)
         assert isinstance(swap.knn(x, x, 1)[0], np.ndarray)
         import faiss.contrib.torch_utils
-        for ours, theirs in zip(calls(swap, x), calls(real, x), strict=True):
-            assert ours.dtype == theirs.dtype and torch.equal(ours, theirs)
+        for form in ("IDMap2,Flat", "IDMap2,Pad4,Flat"):
+            for ours, theirs in zip(calls(swap, x, form), calls(real, x, form), strict=True):
+                assert ours.dtype == theirs.dtype and torch.equal(ours, theirs)
+
+        index = swap.IndexFlat(2, real.METRIC_Canberra)  # searched by faiss, whose methods now take no params
+        index.add(x)
+        assert index.search(x, 1)[1].tolist() == [[0], [1], [2]]
+
+        for dtype in (torch.float16, torch.bfloat16):
+            rounded, index = (x / 3).to(dtype), swap.IndexFlatL2(2)
+            index.add(rounded)
+            assert torch.equal(index.reconstruct_n(), rounded.float())
+            for options in ({}, {"numeric_type": 1}):
+                distances, ids = index.search(rounded, 1, **options)
+                assert (distances.tolist(), ids.tolist()) == ([[0], [0], [0]], [[0], [1], [2]])
     """
     run_python(code)

@@ -1,5 +1,7 @@
 import abc
+import copy
 import pickle
+from importlib.metadata import version
 
 import faiss as real
 import numpy as np
@@ -8,10 +10,22 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss
 from tests import oracle
-from tests.flat.support import METRICS, QUERIES, ROWS, D, assert_exact, assert_same, run_python
+from tests.flat.support import (
+    IDS,
+    METRICS,
+    PANORAMA,
+    QUERIES,
+    ROWS,
+    D,
+    assert_exact,
+    assert_same,
+    run_python,
+    with_rows,
+)
 
-CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2"}
-FUNCTIONS = {"index_factory", "knn", "clone_index", "deserialize_index", "read_index", "write_index"}
+CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2", "IndexPreTransform"}
+FILTERS = {"IDSelectorBatch", "SearchParameters"}
+FUNCTIONS = {"index_factory", "knn", "clone_index", "downcast_index", "deserialize_index", "read_index", "write_index"}
 
 
 def test_exactly_the_listed_names_are_replaced():
@@ -19,7 +33,7 @@ def test_exactly_the_listed_names_are_replaced():
     exec("from adaptive_index.faiss import *", starred)
     exec("from faiss import *", really_starred)
     assert starred.keys() >= really_starred.keys() - {"contrib"}  # a submodule, there only once it is imported
-    assert {name for name in starred if starred[name] is not really_starred[name]} == CLASSES | FUNCTIONS
+    assert {name for name in starred if starred[name] is not really_starred[name]} == CLASSES | FILTERS | FUNCTIONS
     assert set(dir(faiss)) >= set(dir(real))
     assert faiss.__version__ == real.__version__
     assert not set(faiss.__path__) & set(real.__path__)
@@ -35,6 +49,7 @@ def one_of_each(module):
         module.IndexFlatL2(),
     ]
     maps = [module.IndexIDMap(module.IndexFlat(D)), module.IndexIDMap2(module.IndexFlat(D))]
+    maps += [module.IndexPreTransform(kind(D)) for kind in (module.IndexFlat, lambda d: module.IndexLSH(d, 8))]
     return [*flats, *maps, module.IndexLSH(D, 8), module.IndexIDMap(module.IndexLSH(D, 8))]
 
 
@@ -107,7 +122,7 @@ def test_it_merges_into_what_the_same_call_makes_in_faiss(make):
     assert (theirs.ntotal, ours.ntotal) == (len(ROWS), 0)
 
 
-@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat", "Flat,IDMap"])
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "IDMap2,Flat", "Flat,IDMap", "PCA8,Flat"])
 def test_the_factory_and_clone_index_give_ours_for_flat_indexes(description):
     theirs = real.index_factory(D, description, real.METRIC_INNER_PRODUCT)
     for index in (faiss.index_factory(np.int64(D), description, faiss.METRIC_INNER_PRODUCT), faiss.clone_index(theirs)):
@@ -115,7 +130,7 @@ def test_the_factory_and_clone_index_give_ours_for_flat_indexes(description):
         assert index.metric_type == faiss.METRIC_INNER_PRODUCT
 
 
-@pytest.mark.parametrize("description", ["IVF4,Flat", "HNSW8,Flat", "IDMap,SQ8", "PCA8,Flat", "FlatL2Panorama2"])
+@pytest.mark.parametrize("description", ["IVF4,Flat", "HNSW8,Flat", "IDMap,SQ8", "PCA8,SQ8", PANORAMA])
 def test_the_factory_and_clone_index_pass_other_types_through(description):
     index = faiss.index_factory(D, description)
     assert type(index) is type(real.index_factory(D, description))
@@ -126,6 +141,43 @@ def test_an_id_map_over_another_type_is_faisss():
     assert type(faiss.IndexIDMap2(faiss.IndexHNSWFlat(D, 8))) is real.IndexIDMap2
     assert type(faiss.IndexIDMap(real.IndexFlatL2(D))) is real.IndexIDMap
     assert type(faiss.IndexIDMap(ai.AdaptiveFlatIndex(D))) is faiss.IndexIDMap
+    assert type(faiss.IndexIDMap(faiss.IndexIDMap(faiss.IndexFlat(D)))) is real.IndexIDMap
+
+
+class Counting(faiss.IndexIDMap2):
+    searches = 0
+
+    def search(self, x, k):
+        self.searches += 1
+        return super().search(x, k)
+
+
+def test_a_users_subclass_of_a_wrapper_may_hold_any_type_of_index(tmp_path):
+    index = Counting(faiss.IndexHNSWFlat(D, 8))
+    index.add_with_ids(QUERIES, IDS[:4])
+    faiss.write_index(index, tmp_path / "index")
+    assert type(faiss.read_index(tmp_path / "index")) is real.IndexIDMap2
+    for each in (index, copy.deepcopy(index), pickle.loads(pickle.dumps(index))):
+        assert isinstance(each, Counting)
+        np.testing.assert_array_equal(each.search(QUERIES, 1)[1].ravel(), IDS[:4])
+        np.testing.assert_array_equal(each.reconstruct(int(IDS[1])), QUERIES[1])
+        assert each.searches == 1
+
+
+@pytest.mark.parametrize("name", ["IndexIDMap", "IndexPreTransform"])
+def test_a_wrapper_that_is_given_another_type_of_index_becomes_faisss(name):
+    index = getattr(faiss, name)(faiss.IndexFlatL2(D))
+    index.index = faiss.index_factory(D, "HNSW8")
+    assert type(index) is getattr(real, name)
+    _, ids = with_rows(index, QUERIES)
+    np.testing.assert_array_equal(index.search(QUERIES, 1)[1].ravel(), ids)
+
+
+def test_the_package_exports_its_version_errors_and_types():
+    assert ai.__version__ == version("adaptive-index")
+    assert {"__version__", "InputError", "IndexFileError", "OrderingError", "Explanation", "Ordering"} < {*ai.__all__}
+    assert all(hasattr(ai, name) for name in ai.__all__)
+    assert isinstance(ai.AdaptiveFlatIndex(D).explain(QUERIES, 1), ai.Explanation)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -149,6 +201,6 @@ def test_importing_and_searching_load_no_heavy_package():
         index = faiss.IndexFlatL2(1)
         index.add([[0]])
         index.search([[0]], 1)
-        print([name for name in ("sklearn", "pandas", "matplotlib", "dask") if name in sys.modules])
+        print([name for name in ("sklearn", "pandas", "matplotlib", "dask", "torch") if name in sys.modules])
     """
     assert run_python(code) == "[]\n"
