@@ -242,16 +242,18 @@ def in_openmp():
 
 
 @posix_only
-def test_faisss_openmp_does_not_hang_a_forked_child():
+def test_faisss_openmp_does_not_hang_a_forked_child(request):
     def use_all():
+        threads = faiss.omp_get_max_threads()
         for call in calls:
             call()
-        assert faiss.omp_get_max_threads() == 2
+        assert faiss.omp_get_max_threads() == threads
 
     calls = in_openmp()
-    with held_to(2):
-        use_all()
-        assert succeeds_in_a_fork(use_all)
+    request.addfinalizer(partial(faiss.omp_set_num_threads, faiss.omp_get_max_threads()))
+    faiss.omp_set_num_threads(2)
+    use_all()
+    assert succeeds_in_a_fork(use_all)
 
 
 @posix_only
