@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 # Whole numbers make faiss's float32 sums exact, so scores can be compared with ==.
 VECTORS, QUESTIONS = (ROWS[:1200] * 100).round(), (QUERIES * 100).round()
-MANUAL = Path(__file__).parents[2] / "docs" / "faiss.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "patching.md"
 
 
 def prepared(index):

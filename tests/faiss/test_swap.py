@@ -1,7 +1,10 @@
 import abc
 import copy
 import pickle
+import re
+import tomllib
 from importlib.metadata import version
+from pathlib import Path
 
 import faiss as real
 import numpy as np
@@ -192,6 +195,13 @@ def test_knn_with_other_metrics_and_bad_input():
     assert_same(*(module.knn(QUERIES, ROWS, 3, metric=real.METRIC_Canberra) for module in (faiss, real)))
     with pytest.raises(AssertionError, match=f"xq has 2 columns, but xb has {D}"):
         faiss.knn(QUERIES[:, :2], ROWS, 3)
+
+
+def test_the_manual_names_every_other_dependency_for_an_install_beside_another_faiss():
+    root = Path(__file__).parents[2]
+    required = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    listed = re.search(r"^pip install (\w.*)", (root / "docs" / "faiss.md").read_text("utf-8"), re.MULTILINE)[1]
+    assert {*listed.split(), "faiss-cpu"} == {re.match(r"[\w-]+", each)[0] for each in required}
 
 
 def test_importing_and_searching_load_no_heavy_package():
