@@ -14,7 +14,10 @@ from tqdm import tqdm
 from adaptive_index import hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
 from adaptive_index.datafiles.metrics import METRICS
-from adaptive_index.engine import OrderingError
+from adaptive_index.engine import OrderingError, compile_kernels
+from adaptive_index.engine.kernels import cache as kernel_cache
+from adaptive_index.engine.kernels.loading import PRUNED_KERNELS
+from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.diagnosis import diagnose
@@ -41,15 +44,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Raises:
         SystemExit: The usage is wrong, or `--help` or `--version` was given.
     """
-    return _run(_parser().parse_args(arguments), may_restart=False)
+    return _run(sys.argv[1:] if arguments is None else list(arguments), may_restart=False)
 
 
 def console_main() -> int:
     """The installed command. Unlike a caller of `main`, it owns its process, and so may start it again."""
-    return _run(_parser().parse_args(), may_restart=True)
+    return _run(sys.argv[1:], may_restart=True)
 
 
-def _run(options: argparse.Namespace, may_restart: bool) -> int:
+def _run(words: list[str], may_restart: bool) -> int:
+    if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
+        run_patched(words[1:])  # its arguments and its errors are the program's own
+        return 0
+    options = _parser().parse_args(words)
     # Each warning is one line, shown once, and above the progress bar if there is one.
     show = cache(lambda text: tqdm.write(f"adaptive-index: warning: {text}", sys.stderr))
     usual_display, warnings.showwarning = warnings.showwarning, lambda message, *_, **__: show(str(message))
@@ -116,6 +123,15 @@ def _reproduce(options: argparse.Namespace) -> None:
     from adaptive_index.harness.paper import reproduce
 
     reproduce(options.output)
+
+
+def _warm(options: argparse.Namespace) -> None:
+    print("Compiling the kernels that are not in the cache yet, which can take a minute", flush=True)
+    if not compile_kernels():
+        raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile")
+    if not PRUNED_KERNELS.is_cached():
+        raise OSError(f"cannot write to {kernel_cache.folder()}; set NUMBA_CACHE_DIR to a folder that can be written")
+    print(f"The kernels are ready in {kernel_cache.folder()}")
 
 
 def _plugins(options: argparse.Namespace) -> None:
@@ -213,6 +229,10 @@ def _parser() -> argparse.ArgumentParser:
     add = command("reproduce", _reproduce, "regenerate the tables and figures of the ordering paper")
     add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="where the CSV and PNG files go")
 
+    add = command("run", lambda _: None, "run a Python program with faiss's flat indexes replaced by this one")
+    add("program", nargs="+", metavar="ARG", help="a script, or -m and a module, and then its arguments")
+
+    command("warm", _warm, "compile the kernels ahead of their first use, as when building an image")
     command("plugins", _plugins, "list the installed orderings and backends, and where they came from")
     return parser
 

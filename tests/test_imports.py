@@ -10,7 +10,9 @@ PACKAGE = Path(__file__).parents[1] / "adaptive_index"
 # From the top down. A part may import from the layers below its own.
 LAYERS = [
     {"cli", "distributed", "builtin"},
-    {"harness", "neighbors", "faiss", "__init__"},
+    {"__init__"},
+    {"harness", "neighbors", "faiss"},
+    {"datafiles"},
     {"flat"},
     {"hooks"},
     {"engine"},

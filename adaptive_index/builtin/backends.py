@@ -13,6 +13,7 @@ import numpy as np
 
 from adaptive_index.flat import AdaptiveFlatIndex
 from adaptive_index.flat.scans import PADDING
+from adaptive_index.flat.swig import real
 from adaptive_index.hooks import hookimpl
 
 Answer = tuple[np.ndarray, np.ndarray]
@@ -48,7 +49,7 @@ def _paper_scan(d: int, metric: int) -> Any:
     return PaperScan(d, metric)
 
 
-class Flat(faiss.IndexFlat):
+class Flat(real.IndexFlat):
     """faiss's flat index, with its matrix product for every batch that gains from it.
 
     Left alone, faiss takes that path only from 128,000 query coordinates on, and scans smaller batches several

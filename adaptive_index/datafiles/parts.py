@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.engine.arithmetic import with_subnormals
 from adaptive_index.flat import scans
 from adaptive_index.hooks import ordering_source
 
@@ -42,5 +43,6 @@ def merge(best: Nearest, more: Nearest, kind: Kind) -> Nearest:
 
 def rounded(best: Nearest) -> tuple[np.ndarray, np.ndarray]:
     """Return faiss's `(D, I)`."""
-    distances = scans.rounded(best.scores)
+    with np.errstate(over="ignore", under="ignore"):
+        distances = with_subnormals(best.scores.astype, np.float32)
     return np.copysign(scans.PADDING, distances, out=distances, where=best.ids < 0), best.ids

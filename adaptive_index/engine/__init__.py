@@ -2,7 +2,25 @@
 
 from .explanation import Explanation
 from .front import Engine, compile_kernels
+from .kernels.arrays import aligned_zeros
+from .layout.storing import is_bulk
 from .metric import Kind, Metric
 from .ordering import Ordering, OrderingError, OrderingSource
+from .preparing import Cancelled, LendRows
+from .selection import Allowed
 
-__all__ = ["Engine", "Explanation", "Kind", "Metric", "Ordering", "OrderingError", "OrderingSource", "compile_kernels"]
+__all__ = [
+    "Allowed",
+    "Cancelled",
+    "Engine",
+    "Explanation",
+    "Kind",
+    "LendRows",
+    "Metric",
+    "Ordering",
+    "OrderingError",
+    "OrderingSource",
+    "aligned_zeros",
+    "compile_kernels",
+    "is_bulk",
+]

@@ -1,8 +1,8 @@
 """The engine's front: it takes a call, asks the planner how to serve it, and shapes the answer."""
 
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -62,7 +62,6 @@ class Engine:
         self._recipe = Recipe(d, metric, ordering, rotation, tuning)
         self._context = Context(metric, int(metric.kind), parameters, allowances(d), tuning, self._planner)
         self._preparer = Preparer(self._recipe, self._planner)
-        weakref.finalize(self, self._preparer.abandon)
 
     @property
     def prepared(self) -> bool:
@@ -85,8 +84,11 @@ class Engine:
         if not auto_prepare:
             self._preparer.cancel_background()
 
+    def cancel(self) -> None:
+        """End any build. Once this returns, none reads the rows."""
+        self._preparer.cancel()
+
     def reset(self) -> None:
-        """Drop the layout. Once this returns, no build reads the rows."""
         self._preparer.reset()
 
     def remove(self, kept: np.ndarray) -> None:
@@ -106,7 +108,7 @@ class Engine:
     def stored_layout(self) -> dict[str, np.ndarray] | None:
         """Return the layout as named arrays, which never change."""
         layout = self._preparer.layout
-        return layout and storing.to_arrays(layout, self._recipe.d, self._metric.kind)
+        return storing.to_arrays(layout, self._recipe.d, self._metric.kind) if layout else None
 
     def restore_layout(self, arrays: Mapping[str, np.ndarray], rows: int) -> None:
         """Use stored arrays as they are, unless they were made for another release or metric.
@@ -118,9 +120,16 @@ class Engine:
             basis, segments = parts
             try:
                 ordering = with_subnormals(fit_ordering, self._recipe.ordering, segments[0], basis.width, 1)
-                self._preparer.layout = ordering and Layout(basis, ordering, segments)
+                self._preparer.layout = Layout(basis, ordering, segments) if ordering else None
             except OrderingError as error:
                 self._preparer.failure = str(error)
+
+    def own_layout(self) -> None:
+        """Replace a restored layout by a copy, so that the stored arrays may change."""
+        self._preparer.cancel()
+        layout, self._preparer.layout = self._preparer.layout, None
+        with suppress(MemoryError):
+            self._preparer.layout = layout and layout.copy()
 
     def search(
         self,
@@ -244,7 +253,7 @@ class Engine:
             raise
         self._planner.record_pruned(queries, sum(search.given_up))
         if threads > 1:
-            self._planner.record_work(queries, search.selected, *sum(search.counters).tolist()[READ:])
+            self._planner.record_work(queries, search.selected, *reduce(np.add, search.counters).tolist()[READ:])
         return result
 
     def _get_plain_kernels(self, queries: int, rows: int, k: int) -> bool:
@@ -272,7 +281,7 @@ class Engine:
         if when == When.NOW and self._get_pruned_kernels(queries, selected):
             preparer.try_to_prepare(_lender(rows), threads)
         elif when != When.NOT_YET and not preparer.is_building and PRUNED_KERNELS.is_possible:
-            preparer.prepare_in_background(self._lend or _lender(rows))
+            preparer.prepare_in_background(self._lend or _lender(rows), self)
 
 
 def _lender(rows: np.ndarray) -> LendRows:

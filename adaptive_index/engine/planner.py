@@ -16,7 +16,7 @@ class When(Enum):
 
 
 class SegmentSize(NamedTuple):
-    count: int
+    rows: int
     removed: int
 
 
@@ -87,21 +87,21 @@ class Planner:
         """
         worn = (i for i, (count, removed) in enumerate(segments) if removed > self._tuning.removed_share * count)
         kept = next(worn, len(segments))
-        later = rows - sum(size.count for size in segments[:kept])
-        while kept and segments[kept - 1].count <= self._tuning.merge_ratio * later:
+        later = rows - sum(size.rows for size in segments[:kept])
+        while kept and segments[kept - 1].rows <= self._tuning.merge_ratio * later:
             kept -= 1
-            later += segments[kept].count
+            later += segments[kept].rows
         return kept
 
     def when_to_prepare(self, segments: Sequence[SegmentSize], rows: int, queries: int, selected: int) -> When:
         """Count a search, and say whether to prepare, once the kernels are there."""
-        waiting = rows - sum(size.count for size in segments)
+        waiting = rows - sum(size.rows for size in segments)
         worn = sum(removed for count, removed in segments if removed > self._tuning.removed_share * count)
         if rows < self._tuning.fewest_rows or (waiting < self._tuning.fewest_rows and not worn):
             return When.NOT_YET
         saved = self.saved_by_preparing(queries, waiting * selected // rows)
         saved += self._pruned_share * self.plain_cost(queries, worn)
-        rebuilt = rows - sum(size.count for size in segments[: self.segments_kept(segments, rows)])
+        rebuilt = rows - sum(size.rows for size in segments[: self.segments_kept(segments, rows)])
         cost = self.preparing_cost(rebuilt, rows)
         # Only earlier searches count for the background, so that a program which searches once starts nothing.
         lost, self._lost = self._lost, self._lost + saved

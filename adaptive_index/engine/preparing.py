@@ -2,12 +2,15 @@
 
 import os
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .blas import with_blas_threads
 from .kernels.loading import PRUNED_KERNELS
 from .layout.building import Builder
 from .layout.format import LARGEST_SEGMENT
@@ -15,7 +18,7 @@ from .layout.prepared import Layout, PlacedSegment, decoded_sample
 from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
 from .planner import Planner, SegmentSize
-from .threads import BackgroundTask, blas_threads, new_stop_flag
+from .threads import POLL_SECONDS, BackgroundTask, new_stop_flag
 from .tuning import Tuning
 
 # Calls a function with the rows as they are now, while nothing changes them, and returns its result.
@@ -40,14 +43,19 @@ class _Build:
 
     def __init__(self, lend: LendRows, borrows: bool, in_background: bool = False) -> None:
         self.lend, self.borrows, self.in_background = lend, borrows, in_background
-        self.stop, self.process = new_stop_flag(), os.getpid()
-        self.ended = threading.Event()
+        self.stop = new_stop_flag()  # raised to cancel it, and when it has ended
+        self.process = os.getpid()
+        self.owner: object = None
         self.reading = threading.Lock()
         self.was_displaced = False  # by a search that repays a build of its own
         self.count: int | None = None
         self.moves: tuple[np.ndarray, np.ndarray] | None = (
             None  # each row's position now, and whether it is still there
         )
+
+    def wait(self) -> None:
+        while not self.stop[0]:
+            time.sleep(POLL_SECONDS)
 
     def note_removal(self, kept: np.ndarray) -> None:
         if self.count is not None and len(kept):
@@ -96,7 +104,7 @@ class Preparer:
         self._recipe, self._planner = recipe, planner
         self.layout: Layout | None = None
         self.failure = ""
-        self._build: _Build | None = None
+        self._build: Callable[[], _Build | None] = lambda: None  # a weak reference
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may inherit a lock that is held
 
     @property
@@ -118,11 +126,6 @@ class Preparer:
         if (build := self._running()) and build.in_background:
             self.cancel()
 
-    def abandon(self) -> None:
-        """`cancel` without the wait, which a finaliser cannot afford."""
-        if build := self._build:
-            build.stop[0] = True
-
     def reset(self) -> None:
         self.cancel()
         self.layout, self.failure = None, ""
@@ -138,7 +141,7 @@ class Preparer:
 
     def wait(self) -> None:
         if build := self._running():
-            build.ended.wait()
+            build.wait()
 
     def prepare(self, lend: LendRows, borrows: bool, threads: int) -> None:
         """Return once the layout covers the rows. Unless it `borrows` them, the caller may be keeping changes out."""
@@ -146,11 +149,11 @@ class Preparer:
             build = _Build(lend, borrows)
             try:
                 while other := self._claim(build):
-                    other.ended.wait()
+                    other.wait()
                 self.failure = ""
                 self._run(build, threads)
             finally:
-                self._end(build)
+                build.stop[0] = True
             if not build.was_displaced:
                 return
 
@@ -163,10 +166,12 @@ class Preparer:
         except MemoryError:
             pass
         finally:
-            self._end(build)
+            build.stop[0] = True
 
-    def prepare_in_background(self, lend: LendRows) -> None:
+    def prepare_in_background(self, lend: LendRows, owner: object) -> None:
+        """The build ends if the owner is dropped."""
         build, task = _Build(lend, True, in_background=True), None
+        build.owner = weakref.ref(owner, build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
 
         def work(_: BackgroundTask) -> None:
             try:
@@ -176,7 +181,7 @@ class Preparer:
             except Exception as error:
                 self.failure = self.failure or f"preparing failed: {error!r}"
             finally:
-                self._end(build)
+                build.stop[0] = True
 
         try:
             if self._claim(build) is None:
@@ -184,10 +189,10 @@ class Preparer:
                 task = BackgroundTask(work, build.stop)
         finally:
             if task is None or task.error:
-                self._end(build)
+                build.stop[0] = True
 
     def _running(self) -> _Build | None:
-        build = self._build
+        build = self._build()
         return build if build and build.process == os.getpid() and not build.stop[0] else None
 
     def _claim(self, build: _Build) -> _Build | None:
@@ -200,15 +205,8 @@ class Preparer:
             if other:
                 other.was_displaced = True
                 self.cancel()
-            self._build = build
+            self._build = weakref.ref(build)
             return None
-
-    def _end(self, build: _Build) -> None:
-        build.stop[0] = True
-        build.ended.set()
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._build is build:
-                self._build = None
 
     def _run(self, build: _Build, threads: int) -> None:
         def begin(rows: np.ndarray) -> Layout | None:
@@ -253,7 +251,7 @@ class Preparer:
         if old and not is_new:
             return Layout(basis, old.ordering, tuple(segments))
         ordering = fit_ordering(recipe.ordering, segments[0], basis.width, threads)
-        return ordering and Layout(basis, ordering, tuple(segments))
+        return Layout(basis, ordering, tuple(segments)) if ordering else None
 
 
 def fit_ordering(source: OrderingSource, placed: PlacedSegment, width: int, threads: int) -> FittedOrdering | None:
@@ -262,7 +260,6 @@ def fit_ordering(source: OrderingSource, placed: PlacedSegment, width: int, thre
         sample = decoded_sample(placed.segment, width)
     if len(sample) == 0:
         return None
-    with blas_threads(threads):
-        ordering = FittedOrdering(source, sample)
-        ordering.scores(sample[:256])  # a faulty ordering is better found now than in a search
+    ordering = with_blas_threads(threads, FittedOrdering, source, sample)
+    with_blas_threads(threads, ordering.scores, sample[:256])  # a faulty ordering is better found now than in a search
     return ordering

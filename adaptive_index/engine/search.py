@@ -1,11 +1,11 @@
 """One compiled search: cuts the queries into chunks, shares the work among threads, and sends each row down one scan."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .blas import with_blas_threads
 from .kernels.collecting import (
     HIT,
     HITS,
@@ -28,7 +28,7 @@ from .scans.plain import Span
 from .scans.pruned import scan_segment
 from .scans.state import Queries, Scan, Task, new_query_state, thread_scratch
 from .selection import Allowed, allowed_flags, allowed_part
-from .threads import blas_threads, new_stop_flag, run
+from .threads import new_stop_flag, run
 from .tuning import Tuning
 
 Result = TypeVar("Result")
@@ -219,8 +219,8 @@ class Search:
     def _column_orders(self, layout: Layout, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return `orders` and `shared_order` of `Queries`. They are permutations whatever the scores hold."""
         is_batch = len(points) >= self.context.tuning.fewest_for_shared_order
-        with blas_threads(1) if is_batch else nullcontext():  # an ordering may call BLAS from each of our threads
-            scores = layout.ordering.scores(points)
+        # An ordering may call BLAS from each of our threads. For a few queries BLAS starts none of its own.
+        scores = with_blas_threads(1, layout.ordering.scores, points) if is_batch else layout.ordering.scores(points)
         if scores.size == points.shape[1]:
             order = scores.reshape(1, -1).argsort()
             return order, order[0]

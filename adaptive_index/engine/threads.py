@@ -3,36 +3,30 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from .arithmetic import with_subnormals
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_LONGEST_FORK_WAIT = 60  # seconds; an ordering's own code may be waiting for the thread that forks
+POLL_SECONDS = 0.002  # waits poll a flag, since Ctrl-C can leave an Event's lock held
 
 
 class _Shared:
-    """State that a forked child cannot inherit: the parent's threads are gone, and may have held the locks."""
+    """State that a forked child cannot inherit: the parent's threads are gone."""
 
     def __init__(self) -> None:
         # Threads start only on demand, so the limit merely keeps callers from queueing behind each other.
         self.pool = ThreadPoolExecutor(1024, "adaptive-index")
         self.tasks: set[BackgroundTask] = set()
         self.exiting = False
-        self.forking = threading.RLock()  # held across a fork, and for a moment to enter a guarded section
-        self.guarded: dict[object, int] = {}  # the thread of each section in progress
-        self.blas_lock = threading.Lock()
-        self.blas_holders = 0
-        self.blas_original: Any = None
 
 
 _shared = _Shared()
@@ -106,13 +100,14 @@ class BackgroundTask:
     def __init__(self, work: Callable[["BackgroundTask"], object], stop: np.ndarray | None = None) -> None:
         self.stop = new_stop_flag() if stop is None else stop
         self.error: BaseException | None = None
-        self._process, self._interrupt = os.getpid(), lambda: None
-        self._ended = threading.Event()
+        self._process = os.getpid()
+        self._interrupt: Callable[[], None] = lambda: None
+        self.has_ended = False
         try:
             threading.Thread(target=self._run, args=(work,), name="adaptive-index-background", daemon=True).start()
         except (RuntimeError, MemoryError) as error:
             self.error = error.with_traceback(None)
-            self._ended.set()
+            self.has_ended = True
 
     @property
     def in_this_process(self) -> bool:
@@ -128,9 +123,10 @@ class BackgroundTask:
         self.stop[0] = True
         self._interrupt()
 
-    def wait(self, seconds: float | None = None) -> bool:
-        """Return whether the work has ended."""
-        return self._ended.wait(seconds)
+    def wait(self, stop: np.ndarray | None = None) -> None:
+        """Return when the work has ended, or `stop` is raised."""
+        while not (self.has_ended or (stop is not None and stop[0])):
+            time.sleep(POLL_SECONDS)
 
     def _run(self, work: Callable[["BackgroundTask"], object]) -> None:
         shared = _shared
@@ -143,7 +139,7 @@ class BackgroundTask:
             self.error = error.with_traceback(None)  # its frames would keep the work's arrays alive
         finally:
             shared.tasks.discard(self)
-            self._ended.set()
+            self.has_ended = True
 
 
 @atexit.register
@@ -155,66 +151,10 @@ def _end_background_tasks() -> None:
             end(task)
 
 
-@contextmanager
-def fork_guard() -> Iterator[None]:
-    """Keep other threads from forking meanwhile. A fork can hang inside BLAS, and leaves a child LLVM's locks held."""
-    shared, me, ticket = _shared, threading.get_ident(), object()
-    try:
-        if me in list(shared.guarded.values()):  # a fork that waits for the outer section must not block this one
-            shared.guarded[ticket] = me
-        else:
-            with shared.forking:
-                shared.guarded[ticket] = me
-        yield
-    finally:
-        shared.guarded.pop(ticket, None)
-
-
-def _before_fork() -> None:
-    _shared.forking.acquire()
-    pause = threading.Event()
-    for _ in range(_LONGEST_FORK_WAIT * 1000):
-        if set(list(_shared.guarded.values())) <= {threading.get_ident()}:
-            break
-        pause.wait(0.001)
-
-
 def _after_fork_in_child() -> None:
     global _shared
     _shared = _Shared()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _shared.forking.release(), after_in_child=_after_fork_in_child
-    )
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    # A BLAS built on OpenMP, such as faiss's own, is left alone: its limit is the caller's OpenMP setting.
-    controller = ThreadpoolController().select(user_api="blas")
-    paths = [library["filepath"] for library in controller.info() if library.get("threading_layer") != "openmp"]
-    return controller.select(filepath=paths)
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Guard a use of numpy's BLAS, and hold it to `count` threads.
-
-    The setting is process-wide, so the last holder to leave restores it.
-    """
-    with fork_guard():
-        shared = _shared
-        with shared.blas_lock:
-            limits = _blas().limit(limits=count)
-            if shared.blas_holders == 0:
-                shared.blas_original = limits
-            shared.blas_holders += 1
-        try:
-            yield
-        finally:
-            with shared.blas_lock:
-                shared.blas_holders -= 1
-                if shared.blas_holders == 0:
-                    shared.blas_original.restore_original_limits()
+    os.register_at_fork(after_in_child=_after_fork_in_child)

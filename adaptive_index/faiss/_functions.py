@@ -11,7 +11,7 @@ from adaptive_index.flat.adoption import adopted
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.forks import with_safe_openmp
 from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors
-from adaptive_index.flat.scans import engine_for, nearest
+from adaptive_index.flat.scans import engine_for
 from adaptive_index.flat.settings import Settings
 
 
@@ -30,4 +30,4 @@ def knn(
     engine = engine_for(rows.shape[1], metric, float(np.float32(metric_arg)), Settings())
     if engine is None:
         return answered_in_kind(xq, with_safe_openmp(swig.real.knn, queries, rows, k, metric, metric_arg))
-    return answered_in_kind(xq, nearest(engine, rows, queries, k))
+    return answered_in_kind(xq, engine.search(rows, queries, k, faiss.omp_get_max_threads(), rounded=True))

@@ -9,13 +9,12 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adaptive_index.engine import Explanation, Ordering
+from adaptive_index.engine import Allowed, Explanation, Ordering
 from adaptive_index.flat import file_format, hand_over, selectors, swig
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
 from adaptive_index.flat.forks import between_forks
 from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
-from adaptive_index.flat.scans import nearest, rounded
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
 
@@ -68,9 +67,9 @@ class IndexBase:
         """Return the numbers by which the caller knows the rows."""
         return selectors.Keys(len(self._store.rows()), self._store.batch_memory(self._native))
 
-    def _allowed(self, params: Any) -> np.ndarray | None:
+    def _allowed(self, params: Any) -> Allowed:
         selector = selectors.selector_in(params)
-        return None if selector is None else selectors.members(selector, self._keys())
+        return None if selector is None else selectors.allowed_rows(selector, self._keys())
 
     def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
         """Append rows that are already transformed. The caller must `_truncate` if this fails."""
@@ -128,8 +127,17 @@ class IndexBase:
 
     @property
     def auto_prepare(self) -> bool:
-        """Whether searches build the fast layout once it pays."""
+        """Whether searches start building the fast layout once it pays. Assigning False also ends a build under way."""
         return self._store.settings.auto_prepare
+
+    @auto_prepare.setter
+    def auto_prepare(self, auto_prepare: bool) -> None:
+        self._store.lock.write(self._store.set_auto_prepare, auto_prepare)
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether the fast layout is in use. It may lack the last 1024 rows added, or the last 3% if that is more."""
+        return self._store.lock.read(self._store.is_prepared)
 
     def __repr__(self) -> str:
         return f"<adaptive_index {type(self).__name__} d={self.d} ntotal={self.ntotal} metric_type={self.metric_type}>"
@@ -142,8 +150,15 @@ class IndexBase:
         as_vectors(x, self._input_d())
 
     def prepare(self) -> None:
-        """Build the fast layout now, not when it starts to pay. Searches go on meanwhile."""
-        self._store.lock.read(self._store.prepare)
+        """Build the fast layout now, not when it starts to pay. Other threads' searches and changes go on meanwhile.
+
+        After a fresh install this waits for the compiler too.
+
+        Raises:
+            OrderingError: The ordering failed. The index still answers, by the plain scan.
+            MemoryError: There is no room for the layout. The index is as it was.
+        """
+        self._store.prepare()
 
     def search(
         self,
@@ -190,7 +205,8 @@ class IndexBase:
     def _nearest(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
         store = self._store
         allowed = None if params is None else self._allowed(params)
-        return nearest(store.scan_for(queries), store.rows(), self._transformed(queries), k, allowed)
+        scan, threads = store.scan_for(queries), faiss.omp_get_max_threads()
+        return scan.search(store.rows(), self._transformed(queries), k, threads, allowed, True)
 
     def search_and_reconstruct(
         self,
@@ -225,10 +241,12 @@ class IndexBase:
         limits, scores, ids = self._store.lock.read(
             self._range_search, as_vectors(x, self._input_d()), float(thresh), params
         )
-        return answered_in_kind(x, (limits.astype(np.uint64), rounded(scores), ids))
+        return answered_in_kind(x, (limits.astype(np.uint64), scores, ids))
 
     def _range_search(self, queries: np.ndarray, radius: float, params: Any) -> tuple[np.ndarray, ...]:
-        limits, scores, positions = self._scanned(self._store.scan_for(queries).range_search, queries, radius, params)
+        limits, scores, positions = self._scanned(
+            self._store.scan_for(queries).range_search, queries, radius, params, True
+        )
         return limits, scores, self._ids_at(positions.astype(np.int64, copy=False))
 
     def explain(self, x: ArrayLike, k: int, *, params: faiss.SearchParameters | None = None) -> Explanation:
@@ -240,9 +258,11 @@ class IndexBase:
             return dataclasses.replace(explanation, reason=hand_over.reason(store.taker))
         return explanation
 
-    def _scanned(self, method: Callable[..., Any], queries: np.ndarray, limit: float, params: Any) -> Any:
+    def _scanned(self, method: Callable[..., Any], queries: np.ndarray, limit: float, params: Any, *more: Any) -> Any:
         allowed = None if params is None else self._allowed(params)
-        return method(self._store.rows(), self._transformed(queries), limit, faiss.omp_get_max_threads(), allowed)
+        return method(
+            self._store.rows(), self._transformed(queries), limit, faiss.omp_get_max_threads(), allowed, *more
+        )
 
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
         """Remove the rows with these ids, or those that a selector accepts, and return how many there were."""
@@ -312,8 +332,11 @@ class IndexBase:
             afterwards() if extended else self._truncate(count)
             raise
 
-    def _write(self, stream: io.BufferedIOBase) -> None:
-        self._store.lock.read(file_format.write, self._native, self._store.settings.stored(), stream)
+    def _write(self, stream: io.BufferedIOBase, with_layout: bool = False) -> None:
+        def write(store: Store) -> None:
+            file_format.write(self._native, store.settings.stored(), stream, store.layout() if with_layout else None)
+
+        self._store.lock.read(write, self._store)
 
     def _copy(self, settings: Settings) -> Self:
         return self._around(self._store.lock.read(self._cloned_native), settings)
@@ -335,7 +358,7 @@ class IndexBase:
     def __setstate__(self, state: dict[str, bytes]) -> None:
         # faiss's key turns up when a patched process loads a pickle of a user's subclass.
         content = state["this"] if "this" in state else state["file"]
-        native, stored = file_format.read(io.BytesIO(content), "the pickled index")
+        native, stored, _ = file_format.read(io.BytesIO(content), "the pickled index")
         self._bind(native, Settings.from_stored(stored))
 
 

@@ -4,17 +4,17 @@ import json
 import os
 import struct
 import zlib
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import faiss
 
-from adaptive_index.flat import swig
+from adaptive_index.flat import stored_layout, swig
 from adaptive_index.flat.errors import IndexFileError
 from adaptive_index.flat.settings import ROTATIONS
 
 Stream = Any  # a binary file, seekable for reading
 
-VERSION = 1
+VERSION, VERSION_WITH_LAYOUT = 1, 2
 MAGIC = b"AdaptIdx"
 FLAT_TAGS = (b"IxF2", b"IxFI", b"IxFl")
 ID_MAP_TAGS = (b"IxMp", b"IxM2")
@@ -43,31 +43,43 @@ TRAILER_END = struct.Struct("<I8s")  # CRC-32 of all before it, magic
 LONGEST_SETTINGS = 1 << 16
 
 
+class Loaded(NamedTuple):
+    native: swig.Native
+    settings: dict[str, Any]
+    layout: stored_layout.Arrays | None
+
+
 class _Checksummed:
     def __init__(self, stream: Stream) -> None:
-        self.stream, self.checksum = stream, 0
+        self.stream, self.checksum, self.size = stream, 0, 0
 
     def write(self, data: bytes) -> int:
-        self.checksum = zlib.crc32(data, self.checksum)
+        self._count(data)
         return self.stream.write(data)
 
     def read(self, size: int) -> bytes:
-        data = self.stream.read(size)
-        self.checksum = zlib.crc32(data, self.checksum)
+        return self._count(self.stream.read(size))
+
+    def _count(self, data: bytes) -> bytes:
+        self.checksum, self.size = zlib.crc32(data, self.checksum), self.size + len(data)
         return data
 
 
-def write(native: swig.Native, settings: dict[str, Any], stream: Stream) -> None:
-    """Write a native that has `swig.layers`."""
+def write(
+    native: swig.Native, settings: dict[str, Any], stream: Stream, layout: stored_layout.Arrays | None = None
+) -> None:
+    """Write a native that has `swig.layers`. With no layout it is version 1, which every release reads."""
     summed = _Checksummed(stream)
     swig.real.write_index(native, swig.real.PyCallbackIOWriter(summed.write))
-    text = json.dumps(settings).encode()
-    summed.write(TRAILER_START.pack(MAGIC, VERSION, len(text)) + text)
+    text = json.dumps(settings | {"layout": stored_layout.describe(layout)} if layout else settings).encode()
+    summed.write(TRAILER_START.pack(MAGIC, VERSION_WITH_LAYOUT if layout else VERSION, len(text)) + text)
+    if layout:
+        stored_layout.write(layout, summed.write, summed.size)
     stream.write(TRAILER_END.pack(summed.checksum, MAGIC))
 
 
-def read(stream: Stream, name: str) -> tuple[swig.Native, dict[str, Any]]:
-    """Return the native and the settings of a stream, checking every byte."""
+def read(stream: Stream, name: str) -> Loaded:
+    """Load a stream, checking every byte."""
     return Outline(stream, name).load()
 
 
@@ -87,6 +99,7 @@ class Outline:
         stream.seek(0, os.SEEK_END)
         self._end = stream.tell()
         self._checksum: int | None = None
+        self._directory: stored_layout.Directory | None = None
         self.settings: dict[str, Any] = {}
         stream.seek(max(self._end - len(MAGIC), self._start))
         ends_like_ours = stream.read() == MAGIC
@@ -98,17 +111,26 @@ class Outline:
         elif ends_like_ours:
             self._refuse("its header does not name a flat index")
 
-    def load(self) -> tuple[swig.Native, dict[str, Any]]:
+    def load(self) -> Loaded:
         self._stream.seek(self._start)
         summed = _Checksummed(self._stream)
         native = swig.real.read_index(
             swig.real.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
         )
+        layout = None
         if self._checksum is not None:
-            summed.read(self._end - self._index_end - TRAILER_END.size)
+            summed.read(self._settings_end - self._index_end)
+            layout = self._directory.read(summed.read) if self._directory else None
             if summed.checksum != self._checksum:
                 self._refuse("its checksum does not match its contents")
-        return native, self.settings
+        return Loaded(native, self.settings, layout)
+
+    def mapped_layout(self) -> stored_layout.Arrays | None:
+        """The stream must be a whole file."""
+        try:
+            return self._directory.map(self._stream.fileno()) if self._directory else None
+        except ValueError as error:
+            self._refuse(str(error))
 
     def _skip_index(self) -> bool:
         wrappers = []  # of each: whether it is an id map, the d that it passes inwards, and its ntotal
@@ -186,24 +208,28 @@ class Outline:
         magic, version, length = TRAILER_START.unpack(self._take(TRAILER_START.size))
         if magic != MAGIC:
             self._refuse("its trailer is not where its header says")
-        if version != VERSION:
+        if version not in (VERSION, VERSION_WITH_LAYOUT):
             raise IndexFileError(
-                f"{self._name} has format version {version}, and this release reads {VERSION}: "
+                f"{self._name} has format version {version}, and this release reads up to {VERSION_WITH_LAYOUT}: "
                 "it is damaged, or needs a newer adaptive-index"
             )
         if length > LONGEST_SETTINGS:
             self._refuse(f"its trailer claims {length} bytes of settings")
         text = self._take(length)
-        self._checksum, magic = TRAILER_END.unpack(self._take(TRAILER_END.size))
-        if magic != MAGIC or self._stream.tell() != self._end:
-            self._refuse("it does not end where its trailer says")
+        self._settings_end = self._stream.tell()
         try:
             self.settings = json.loads(text)
             valid = isinstance(self.settings["ordering"], str) and self.settings["rotation"] in ROTATIONS
+            if version == VERSION_WITH_LAYOUT:
+                self._directory = stored_layout.Directory(self.settings["layout"], self._settings_end - self._start)
         except (ValueError, TypeError, KeyError, RecursionError):
             valid = False
         if not valid:
             self._refuse("its settings cannot be read")
+        self._skip(self._directory.size if self._directory else 0)
+        self._checksum, magic = TRAILER_END.unpack(self._take(TRAILER_END.size))
+        if magic != MAGIC or self._stream.tell() != self._end:
+            self._refuse("it does not end where its trailer says")
 
     def _take(self, size: int) -> bytes:
         self._require(size)

@@ -24,7 +24,9 @@ FileName = str | bytes | os.PathLike[str]
 _MAP_ROWS = getattr(faiss, "IO_FLAG_MMAP_IFC", 0)  # before faiss 1.11 the rows are always read
 
 
-def write_index(index: faiss.Index, path: FileName | BinaryIO | faiss.IOWriter, flags: int = 0) -> None:
+def write_index(
+    index: faiss.Index, path: FileName | BinaryIO | faiss.IOWriter, flags: int = 0, *, layout: bool = True
+) -> None:
     """Save an index of any type in faiss's format. A flat one also gets its settings and a checksum.
 
     Args:
@@ -33,6 +35,8 @@ def write_index(index: faiss.Index, path: FileName | BinaryIO | faiss.IOWriter, 
             from its present position and left open; or a faiss IOWriter, which gets faiss's bytes alone, since other
             data may follow in its stream.
         flags: faiss's `IO_FLAG_*` bits, which matter only to indexes that are not flat.
+        layout: Whether to store the fast layout of a prepared index too, so that it is fast as soon as it is loaded.
+            That makes the file up to 60% larger, and release 0.1 cannot read it.
 
     Raises:
         IndexFileError: The file cannot be written.
@@ -49,7 +53,7 @@ def write_index(index: faiss.Index, path: FileName | BinaryIO | faiss.IOWriter, 
     opened = _replacing(name) if isinstance(path, str | bytes | os.PathLike) else _writing_in_full(path)
     with _naming(f"cannot write {name}"), opened as stream:
         if is_ours(index):
-            index._write(stream)
+            index._write(stream, layout)
         elif swig.layers(native):
             file_format.write(native, Settings().stored(), stream)
         else:
@@ -62,9 +66,9 @@ def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepa
     Args:
         path: A file name; a binary file object, which must hold one index from its present position to its end; or a
             faiss IOReader, which faiss reads unchecked.
-        flags: With `IO_FLAG_MMAP` or `IO_FLAG_MMAP_IFC` the rows of a named file are mapped, and the checksum is not
-            verified.
-        prepare: Whether to build the fast layout at once.
+        flags: With `IO_FLAG_MMAP` or `IO_FLAG_MMAP_IFC` the rows and any layout of a named file are mapped, and the
+            checksum is not verified.
+        prepare: Whether to build the fast layout at once, unless the file holds it.
 
     Returns:
         One of our indexes if the file holds a flat one, with or without transforms and an id map. Otherwise faiss's.
@@ -74,13 +78,12 @@ def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepa
         InputError: `path` is none of the above.
     """
     if isinstance(path, faiss.IOReader):
-        native, stored = swig.real.read_index(path, flags), dict[str, Any]()
+        index = adopted(swig.real.read_index(path, flags), Settings())
     else:
         name = _name_of(path, "read")
         with _naming(f"cannot read {name}"):
             is_named = isinstance(path, str | bytes | os.PathLike)
-            native, stored = _read_file(name, flags) if is_named else _read_stream(path, name, flags)
-    index = adopted(native, Settings.from_stored(stored))
+            index = _read_file(name, flags) if is_named else _read_stream(path, name, flags)
     if prepare and is_ours(index):
         index.prepare()
     return index
@@ -91,8 +94,19 @@ def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     stream = io.BytesIO(data if isinstance(data, bytes) else np.asarray(data).tobytes())
     name = "the serialized index"
     with _naming(f"cannot read {name}"):
-        native, stored = _read_stream(stream, name, io_flags)
-    return adopted(native, Settings.from_stored(stored))
+        return _read_stream(stream, name, io_flags)
+
+
+def _index_of(loaded: file_format.Loaded, name: str, is_mapped: bool = False) -> Any:
+    index = adopted(loaded.native, Settings.from_stored(loaded.settings))
+    if loaded.layout:
+        try:
+            index._store.restore_layout(loaded.layout, is_mapped)
+        except ValueError as error:
+            raise IndexFileError(f"{name} is damaged: its layout cannot be used, since {error}") from error
+        except MemoryError:  # the index is whole without it
+            pass
+    return index
 
 
 def _name_of(path: Any, action: str) -> str:
@@ -105,7 +119,7 @@ def _name_of(path: Any, action: str) -> str:
     return os.fsdecode(name) if name and isinstance(name, str | bytes) else f"the {type(path).__name__}"
 
 
-def _read_file(name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
+def _read_file(name: str, flags: int) -> Any:
     with open(name, "rb") as stream:
         if not stream.seekable():
             return _read_stream(stream, name, flags)
@@ -113,10 +127,11 @@ def _read_file(name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
         if not outline.is_flat:
             # faiss looks for on-disk lists beside the name, so it gets the name if it can take it: it encodes as UTF-8.
             is_utf8 = name.encode(errors="replace") == os.fsencode(name)
-            return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags), {}
+            return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags)
         if _MAP_ROWS and any(flags & flag == flag for flag in (faiss.IO_FLAG_MMAP, _MAP_ROWS)):
-            return swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS), outline.settings
-        return outline.load()
+            native = swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS)
+            return _index_of(file_format.Loaded(native, outline.settings, outline.mapped_layout()), name, True)
+        return _index_of(outline.load(), name)
 
 
 def _name_by_descriptor(stream: BinaryIO, name: str) -> str:
@@ -126,14 +141,14 @@ def _name_by_descriptor(stream: BinaryIO, name: str) -> str:
     return alias if os.path.exists(alias) else name
 
 
-def _read_stream(stream: Any, name: str, flags: int) -> tuple[swig.Native, dict[str, Any]]:
+def _read_stream(stream: Any, name: str, flags: int) -> Any:
     if not (hasattr(stream, "seekable") and stream.seekable()):
         stream = io.BytesIO(stream.read())
     start, outline = stream.tell(), file_format.Outline(stream, name)
     if outline.is_flat:
-        return outline.load()
+        return _index_of(outline.load(), name)
     stream.seek(start)
-    return swig.real.read_index(swig.real.PyCallbackIOReader(stream.read), flags), {}
+    return swig.real.read_index(swig.real.PyCallbackIOReader(stream.read), flags)
 
 
 @contextmanager

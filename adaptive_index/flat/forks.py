@@ -1,39 +1,25 @@
 """Makes our calls into faiss's C++ safe on both sides of a fork.
 
-A child must not inherit a half-made change, a fork disturbs a BLAS call in another thread, and GNU OpenMP hangs in a
-child when it looks for the threads that the parent had started.
+GNU OpenMP hangs in a child when it looks for the threads that the parent had started.
 """
 
 import os
-import threading
-import time
 from collections.abc import Callable
-from threading import get_ident
 from typing import TypeVar, TypeVarTuple
 
 import faiss
 
-from adaptive_index.flat.interrupts import run_to_the_end
+from adaptive_index.engine import forks
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
-_gate = threading.RLock()  # held across a fork, and for a moment by a thread that starts a call
-_calls: dict[object, int] = {}  # the thread of each call in progress
 _in_forked_child = False
 
 
 def between_forks(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Run work that a fork must wait for. The work must not wait for a lock, whose holder the fork may be stopping."""
-    me, ticket = get_ident(), object()
-    if _calls and me in list(_calls.values()):
-        return work(*arguments)
-    try:
-        with _gate:
-            _calls[ticket] = me
-        return on_one_openmp_thread(work, *arguments) if _in_forked_child else work(*arguments)
-    finally:
-        _calls.pop(ticket, None)
+    """The engine's `between_forks`, for work that may use faiss's OpenMP."""
+    return forks.between_forks(lambda: with_safe_openmp(work, *arguments))
 
 
 def with_safe_openmp(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -54,22 +40,10 @@ def on_one_openmp_thread(work: Callable[[*Arguments], Result], *arguments: *Argu
     return result
 
 
-def _wait_for_other_threads() -> None:
-    while set(_calls.copy().values()) - {get_ident()}:
-        time.sleep(0.001)
-
-
-def _before_fork() -> None:
-    _gate.acquire()
-    run_to_the_end(_wait_for_other_threads)  # Python forks even if this handler raises
-
-
 def _after_fork_in_child() -> None:
     global _in_forked_child
     _in_forked_child = True
-    _gate._at_fork_reinit()  # type: ignore[attr-defined]  # as the standard library renews its own locks
 
 
 if hasattr(os, "register_at_fork"):
-    # The parent's handler is a C function, so that Ctrl-C cannot land before it has opened the gate.
-    os.register_at_fork(before=_before_fork, after_in_parent=_gate.release, after_in_child=_after_fork_in_child)
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -7,6 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from adaptive_index.engine import Allowed
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.forks import between_forks
@@ -78,7 +79,7 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         lookup = self._lookup = self._lookup or IdLookup()
         return Keys(len(ids), self._store.batch_memory(self._native), ids, self._native, lookup.find)
 
-    def _allowed(self, params: Any) -> np.ndarray | None:
+    def _allowed(self, params: Any) -> Allowed:
         if isinstance(self._inner, IndexPreTransform) and is_for_transforms(params):
             return self._inner._allowed(params)  # faiss passes these on, so their selector sees positions
         selector = selector_in(params)

@@ -26,10 +26,10 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
 
     Args:
         d: The length of a vector.
-        metric: A faiss metric number. L2 and inner product are pruned, and the others are scanned in full.
+        metric: A faiss metric number. L2, inner product and L1 are pruned, and the others are scanned in full.
         ordering: Which columns to read first: a name from `orderings()`, or an object with `fit` and `scores`.
         rotation: "pca", None, or "auto" for PCA only where it pays.
-        auto_prepare: Whether searches build the fast layout once it pays. If false, only `prepare` does.
+        auto_prepare: Whether searches start building the fast layout once it pays. If false, only `prepare` does.
 
     Raises:
         InputError: `d`, `metric` or `rotation` is not valid.

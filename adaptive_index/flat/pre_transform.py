@@ -5,6 +5,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import is_ours
 from adaptive_index.flat.fields import plain_field
@@ -58,7 +59,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
             rows = between_forks(transform.reverse_transform, rows)
         return rows
 
-    def _allowed(self, params: Any) -> np.ndarray | None:
+    def _allowed(self, params: Any) -> Allowed:
         if is_for_transforms(params):
             params = swig.typed_field(params, "index_params")
         return None if params is None else self._inner._allowed(params)

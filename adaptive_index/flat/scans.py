@@ -5,7 +5,8 @@ from typing import Any
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Engine, Explanation, Kind, Metric
+from adaptive_index.engine import Allowed, Engine, Explanation, Kind, LendRows, Metric
+from adaptive_index.engine.selection import allowed_flags, count_allowed
 from adaptive_index.flat import swig
 from adaptive_index.flat.forks import with_safe_openmp
 from adaptive_index.flat.selectors import selector_for
@@ -21,7 +22,9 @@ KINDS = {
 }
 
 
-def engine_for(d: int, metric: int, metric_arg: float, settings: Settings, may_prepare: bool = True) -> Engine | None:
+def engine_for(
+    d: int, metric: int, metric_arg: float, settings: Settings, lend: LendRows | None = None, may_prepare: bool = True
+) -> Engine | None:
     """Return a new engine, or None where the search is left to faiss."""
     if metric not in KINDS or d < 1:
         return None
@@ -31,24 +34,8 @@ def engine_for(d: int, metric: int, metric_arg: float, settings: Settings, may_p
         settings.source,
         rotation=settings.rotation,
         auto_prepare=settings.auto_prepare and may_prepare,
+        lend=lend,
     )
-
-
-def nearest(
-    scan: "Engine | FaissScan", rows: np.ndarray, queries: np.ndarray, k: int, allowed: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return faiss's D and I, with as many threads as faiss would use."""
-    scores, positions = scan.search(rows, queries, k, faiss.omp_get_max_threads(), allowed)
-    distances = rounded(scores)
-    if len(positions) != 1 or positions.item(-1) < 0:
-        missing = positions < 0
-        distances[missing] = np.copysign(PADDING, distances[missing])
-    return distances, positions
-
-
-@np.errstate(over="ignore", under="ignore")
-def rounded(scores: np.ndarray) -> np.ndarray:
-    return scores.astype(np.float32)
 
 
 class FaissScan:
@@ -57,28 +44,26 @@ class FaissScan:
     def __init__(self, flat: swig.Native) -> None:
         self._flat = flat
 
-    def search(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: np.ndarray | None) -> Any:
+    def search(
+        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed, rounded: bool
+    ) -> Any:
         return self._call("search", queries, k, allowed)
 
     def range_search(
-        self, rows: np.ndarray, queries: np.ndarray, radius: float, threads: int, allowed: np.ndarray | None
+        self, rows: np.ndarray, queries: np.ndarray, radius: float, threads: int, allowed: Allowed, rounded: bool
     ) -> Any:
         return self._call("range_search", queries, radius, allowed)
 
-    def explain(
-        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: np.ndarray | None
-    ) -> Explanation:
-        share = 1.0 if allowed is None or not len(rows) else float(allowed.mean())
+    def explain(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed) -> Explanation:
+        share = 1.0 if not len(rows) else count_allowed(allowed, len(rows)) / len(rows)
         return Explanation("faiss", f"metric {self._flat.metric_type} is left to faiss's own scan", share, 0)
 
-    def prepare(self, rows: np.ndarray, threads: int) -> None:
-        """There is no layout."""
-
-    def remove(self, kept: np.ndarray) -> None:
-        """There is no layout."""
-
-    def _call(self, name: str, queries: np.ndarray, limit: float, allowed: np.ndarray | None) -> Any:
+    def _call(self, name: str, queries: np.ndarray, limit: float, allowed: Allowed) -> Any:
         # `faiss.contrib.torch_utils` puts in methods that take no `params`, and keeps the old ones under this name.
         method = getattr(self._flat, f"{name}_numpy", None) or getattr(self._flat, name)
-        params = None if allowed is None else swig.real.SearchParameters(sel=selector_for(allowed))
+        params = (
+            None
+            if allowed is None
+            else swig.real.SearchParameters(sel=selector_for(allowed_flags(allowed, self._flat.ntotal)))
+        )
         return with_safe_openmp(lambda: method(queries, limit, params=params))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
 from adaptive_index.flat.deferred import remembered_ids
 from adaptive_index.flat.errors import InputError
@@ -59,6 +60,14 @@ def selector_in(params: Any) -> Any:
     if not isinstance(params, swig.real.SearchParameters):
         raise InputError(f"params must be a faiss.SearchParameters, not {params!r}")
     return swig.typed_field(params, "sel")
+
+
+def allowed_rows(selector: Any, keys: Keys) -> Allowed:
+    """`members` in the form that the engine reads fastest: a range of positions needs no flags."""
+    if keys.ids is None and _KINDS.get(type(selector)) == "IDSelectorRange":
+        start = min(max(selector.imin, 0), keys.count)
+        return range(start, min(max(selector.imax, start), keys.count))
+    return members(selector, keys)
 
 
 def members(selector: Any, keys: Keys) -> np.ndarray:

@@ -1,16 +1,18 @@
 """The rows of an index, and everything derived from them that a change must keep true."""
 
+import dataclasses
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from typing import TypeVar, TypeVarTuple
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
 
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Engine
+from adaptive_index.engine import Cancelled, Engine
+from adaptive_index.engine.interrupts import run_to_the_end
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.forks import between_forks
-from adaptive_index.flat.interrupts import run_to_the_end
 from adaptive_index.flat.lock import ReadWriteLock
 from adaptive_index.flat.scans import FaissScan, engine_for
 from adaptive_index.flat.selectors import BatchMemory
@@ -39,6 +41,7 @@ class Store:
         self.lock = ReadWriteLock()
         self.taker: str | None = None
         self._mapped = swig.is_mapped(flat.codes)
+        self._layout_is_mapped = False
         self._rows: np.ndarray | None = None
         self._batches: dict[object, BatchMemory] = {}
         self._scan: Engine | FaissScan | None = None
@@ -55,7 +58,8 @@ class Store:
         scan = self._scan
         if scan is None or self.taker:
             flat = self.flat
-            engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, not self.taker)
+            lend = partial(_lend_rows, weakref.ref(self))
+            engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, lend, not self.taker)
             scan = engine or FaissScan(flat)
             if not self.taker:
                 scan = self._scan = self._scan or scan  # another reader may have been quicker
@@ -72,13 +76,36 @@ class Store:
     def _would_prune(self) -> bool:
         repaid = self._work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE
         prepared = self._asked_to_prepare or (self.settings.auto_prepare and repaid)
-        return prepared and self.flat.metric_type in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
+        return prepared and self.flat.metric_type in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L1)
+
+    def engine(self) -> Engine | None:
+        """Return the engine that lasts from call to call, if there is one."""
+        scan = None if self.taker else self.scan()
+        return scan if isinstance(scan, Engine) else None
 
     def prepare(self) -> None:
-        rows = self.rows()
-        self._asked_to_prepare = len(rows) > 0
-        if not self.taker:
-            self.scan().prepare(rows, faiss.omp_get_max_threads())
+        """Call this with no lock held: the build takes it for one piece of the rows at a time."""
+        self._asked_to_prepare = self.flat.ntotal > 0
+        if engine := self.lock.read(self.engine):
+            engine.prepare(None, faiss.omp_get_max_threads())
+
+    def is_prepared(self) -> bool:
+        engine = self.engine()
+        return engine is not None and engine.covers(len(self.rows()))
+
+    def set_auto_prepare(self, auto_prepare: bool) -> None:
+        self.settings = dataclasses.replace(self.settings, auto_prepare=auto_prepare)  # copies may share the old ones
+        if engine := self.engine():
+            engine.set_auto_prepare(self.settings.auto_prepare)
+
+    def layout(self) -> dict[str, np.ndarray] | None:
+        engine = self.engine()
+        return engine.stored_layout() if engine else None
+
+    def restore_layout(self, arrays: dict[str, np.ndarray], is_mapped: bool) -> None:
+        if engine := self.engine():
+            engine.restore_layout(arrays, len(self.rows()))
+            self._asked_to_prepare, self._layout_is_mapped = engine.prepared, is_mapped
 
     def batch_memory(self, owner: object) -> BatchMemory:
         """Return the masks remembered for one view of the rows: an id map sees other ids than its flat index."""
@@ -115,7 +142,9 @@ class Store:
         self.lock.write(between_forks, run_to_the_end, work)
 
     def forget_layout(self) -> None:
-        self._scan = None
+        scan, self._scan = self._scan, None
+        if isinstance(scan, Engine):
+            scan.cancel()
         self._work, self._asked_to_prepare = 0, False
 
     def reorder(self, reorder_natively: Callable[[], object]) -> None:
@@ -132,10 +161,9 @@ class Store:
         # The layout is put back only once both have changed, so an interrupt between them cannot leave it stale.
         scan, self._scan = self._scan, None
         run_to_the_end(remove_natively)
-        if scan is not None and not self.taker:
-            with suppress(MemoryError):  # the rows are gone as asked, and the layout can be built again
-                scan.remove(kept)
-                self._scan = scan
+        if isinstance(scan, Engine) and not self.taker:
+            scan.remove(kept)
+            self._scan = scan
 
     def hand_over(self, taker: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `taker` is None, else in any way at any time."""
@@ -143,6 +171,24 @@ class Store:
         # will be changed.
         if self._mapped:
             self.change(lambda: None)
+        scan = self._scan
         if taker and not self.taker:
-            self.taker = taker
-            self._scan = None
+            self.taker, self._scan = taker, None
+            if isinstance(scan, Engine):
+                scan.cancel()  # a build must not be reading the rows when C++ changes them
+        elif self._layout_is_mapped and isinstance(scan, Engine):
+            self.lock.write(scan.own_layout)
+        self._layout_is_mapped = False
+
+
+def _lend_rows(reference: "weakref.ref[Store]", work: Callable[[np.ndarray], Any]) -> Any:
+    """Let a build read the rows under the lock, without keeping the index alive between its reads."""
+    if (store := reference()) is None:
+        raise Cancelled
+
+    def with_rows() -> Any:
+        if store.taker:
+            raise Cancelled
+        return work(store.rows())
+
+    return store.lock.read(with_rows)

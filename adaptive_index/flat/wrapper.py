@@ -117,9 +117,9 @@ class Wrapper(IndexBase):
                 layer.construct_rev_map()  # the original's may have been out of date
         return clone
 
-    def _write(self, stream: Any) -> None:
+    def _write(self, stream: Any, with_layout: bool = False) -> None:
         self._store.lock.read(self._keys)  # refuses ids that do not match the rows
-        super()._write(stream)
+        super()._write(stream, with_layout)
 
     def train(self, x: ArrayLike, *, numeric_type: int = FLOAT32, xq_train: ArrayLike | None = None) -> None:
         """Train the transforms that need it, if there are any, on vectors of shape (n, d)."""

@@ -100,7 +100,7 @@ def test_auto_rotates_only_a_spectrum_that_is_not_flat(data):
     flat = np.random.default_rng(0).standard_normal((5000, 48)).astype(np.float32)
     for rows in (flat, data[0]):
         prepared_for(rows, ordering=Widths)
-    falling = [bool((np.diff(variances[:4]) < 0).all()) for variances in Widths.seen]
+    falling = [bool(variances[:3].sum() > 0.9 * variances.sum()) for variances in Widths.seen]
     assert falling == [False, True]
 
 

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 from numba import config
 
-from ..threads import BackgroundTask, fork_guard
+from ..forks import between_forks
+from ..threads import BackgroundTask
 from . import cache
 from .compiling import Kernel, StepCompiler
 
@@ -56,6 +57,9 @@ class KernelGroup:
             self._cache_tried = True
         return self.loaded
 
+    def is_cached(self) -> bool:
+        return all(cache.read(kernel.name) for kernel in self.kernels)
+
     def compile_in_background(self) -> None:
         """Start the compiler, unless it is running or has already failed."""
         with _starting.setdefault(os.getpid(), threading.Lock()):
@@ -70,8 +74,7 @@ class KernelGroup:
             self._task = None
         self.compile_in_background()
         if task := self._task:
-            while not (task.wait(0.05) or (stop is not None and stop[0])):
-                pass
+            task.wait(stop)
             if task.error:
                 raise task.error
         return self.loaded
@@ -98,14 +101,13 @@ class KernelGroup:
     def _compile(self, task: BackgroundTask) -> None:
         for group in self._needs:  # one compiler at a time
             if group._task and group._task.in_this_process:
-                group._task.wait()
+                group._task.wait(task.stop)
         self._load_cached()
         with suppress(OSError, EOFError, pickle.PickleError):
             self._compile_in_another_process(task)
         for kernel in self._missing():
             if not task.stop[0]:
-                with fork_guard():
-                    code = kernel.compile()
+                code = between_forks(kernel.compile)
                 cache.write(kernel.name, code)
                 _load(kernel, code)
                 self._missing()
@@ -139,9 +141,8 @@ PRUNED_KERNELS = KernelGroup(PLAIN_KERNELS)
 
 
 def _load(kernel: Kernel, code: bytes) -> None:
-    with fork_guard():
-        if kernel.entry_point is None:
-            kernel.load(code)
+    if kernel.entry_point is None:
+        between_forks(kernel.load, code)
 
 
 _FRAME = b"kernel:"

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..blas import with_blas_threads
 from ..kernels.simd import LANES, padded
 from ..metric import Metric
-from ..threads import blas_threads, run
+from ..threads import run
 from ..tuning import Tuning
 from .allowances import allowances
 from .basis import LONGEST, Basis, fit_basis
@@ -16,7 +17,6 @@ from .format import Segment, empty_segment
 from .prepared import SAMPLE_ROWS
 from .projecting import offsets_from, rotated_precisely
 from .quantising import quantise_block
-
 
 _PIECE_VALUES = 2**17
 
@@ -39,8 +39,8 @@ class Builder(NamedTuple):
         sample = sample[np.isfinite(sample).all(axis=1)]
         if len(sample) == 0:
             return None
-        with blas_threads(self.threads):
-            return fit_basis(sample, count, self.metric, rotation if self.metric.is_euclidean else None)
+        rotation = rotation if self.metric.is_euclidean else None
+        return with_blas_threads(self.threads, fit_basis, sample, count, self.metric, rotation)
 
     def segment(self, basis: Basis, d: int, first: int, count: int) -> tuple[Segment, np.ndarray] | None:
         """Return the segment of `count` rows from `first` on, and the positions in it of those that it cannot hold."""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..kernels.arrays import aligned_copy
 from ..kernels.products import INTERLEAVED_BYTES
 from ..kernels.simd import padded
 from ..ordering import FittedOrdering
@@ -69,6 +70,14 @@ class Layout:
     def nbytes(self) -> int:
         arrays = [*self.basis, *(array for placed in self.segments for array in (*placed.segment, placed.unindexed))]
         return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+
+    def copy(self) -> "Layout":
+        basis = Basis._make(part.copy() if isinstance(part, np.ndarray) else part for part in self.basis)
+        segments = tuple(
+            replace(placed, segment=Segment._make(map(aligned_copy, placed.segment)), unindexed=placed.unindexed.copy())
+            for placed in self.segments
+        )
+        return Layout(basis, self.ordering, segments)
 
     def without(self, kept: np.ndarray) -> "Layout | None":
         segments, first = [], 0

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import issparse
 from scipy.stats import rankdata
 
+from adaptive_index.datafiles.metrics import unit_length
 from adaptive_index.neighbors.batching import RowError, batches, numbered_from
 from adaptive_index.neighbors.measures.search import Rows, float_type
 
@@ -64,7 +65,7 @@ def scaled(factors: np.ndarray, table: Rows) -> np.ndarray:
 
 
 def directions(table: Rows) -> np.ndarray:
-    return _unit_length(doubles(table))
+    return unit_length(doubles(table))
 
 
 def centred_directions(table: Rows) -> np.ndarray:
@@ -74,7 +75,7 @@ def centred_directions(table: Rows) -> np.ndarray:
     # Taking off the least value first spares the mean from the rounding of a large offset, and makes a constant row
     # exactly zero.
     rows -= rows.min(axis=1, keepdims=True)
-    return _unit_length(rows - rows.mean(axis=1, keepdims=True))
+    return unit_length(rows - rows.mean(axis=1, keepdims=True))
 
 
 def rank_directions(table: Rows) -> np.ndarray:
@@ -104,11 +105,3 @@ def check_distances(table: Rows) -> None:
         with numbered_from(batch.start):
             if (negative := (numbers(part) < 0).any(axis=1)).any():
                 raise RowError("Negative values in data: row", int(negative.argmax()), "of X cannot hold distances.")
-
-
-def _unit_length(rows: np.ndarray) -> np.ndarray:
-    """A row of zeros has no direction, and stays zero."""
-    # Dividing by the largest value avoids overflow and underflow, and gives exact multiples of a row the same bits.
-    largest = np.abs(rows).max(axis=1, keepdims=True)
-    rows = rows / np.where(largest > 0, largest, 1)
-    return rows / np.sqrt((rows * rows).sum(axis=1, keepdims=True)).clip(min=1)
