@@ -24,8 +24,9 @@ class ScanTuning(NamedTuple):
     head_row_cost: float = 30.0  # of a surviving row, in multiply-adds of the head for each of its d + 128 columns
     survivor_share: float = 0.15  # a head is widened until its survivors take this share of its own time
     width_rate: float = 0.05  # how much one group of queries changes that width
-    first_pass: int = 8  # columns that a lone query reads before the first test, at the least
-    widest_pass: int = 32
+    least_pass: int = 8  # columns that a lone query reads between tests
+    survivors_for_head: float = 0.5  # of the time for all columns; if more goes on survivors, a lone query takes heads
+    pass_overhead: int = 8  # columns that could be read in the time of a pass's test
     seed_width: int = 64  # columns that are read to choose the first rows to score
     row_overhead: int = 400  # bytes of columns that could be read in the time that it takes to reach one row's codes
     round_growth: int = 5  # how many times more blocks a query visits in each round

@@ -71,7 +71,7 @@ def llvm_suffix(vector_type: Any) -> str:
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 
 
-def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
+def emit_repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), ir.Undefined), scalar, I32(0))
     return emit_shuffle(builder, [0] * lanes, single)
 
@@ -82,7 +82,7 @@ def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Any) -> 
     return [
         value
         if isinstance(kind, Vector)
-        else _repeat(builder, context.cast(builder, value, kind, like.dtype), like.lanes)
+        else emit_repeat(builder, context.cast(builder, value, kind, like.dtype), like.lanes)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
@@ -129,7 +129,7 @@ def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Definition:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector_type = context.get_value_type(signature.return_type)
         positions = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
-        mask = builder.icmp_signed("<", positions, _repeat(builder, builder.trunc(values[2], I32), LANES))
+        mask = builder.icmp_signed("<", positions, emit_repeat(builder, builder.trunc(values[2], I32), LANES))
         address = _address(context, builder, signature, values, vector_type, _smaller(builder, values[2], I64(LANES)))
         name = f"llvm.masked.load.{llvm_suffix(vector_type)}.p0"
         return emit_call(builder, name, vector_type, address, I32(1), mask, vector_type(None))
@@ -193,7 +193,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Definition:
 @_with_literals
 def repeat(typing: Any, scalar: Any, lanes: Any = LANES) -> Definition:
     vector = Vector(types.unliteral(scalar), _constant(lanes).literal_value)
-    return vector(vector.dtype, _constant(lanes)), lambda context, builder, _, values: _repeat(
+    return vector(vector.dtype, _constant(lanes)), lambda context, builder, _, values: emit_repeat(
         builder, values[0], vector.lanes
     )
 
@@ -212,13 +212,15 @@ def reinterpret(typing: Any, vector: Any, dtype: Any) -> Definition:
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
-    """Convert floats or signed integers to floats, or whole floats to signed integers of at most 32 bits."""
+    """Convert to floats; or to integers of at most 32 bits, from floats that fit or from narrower unsigned ones."""
     source, target = vector.dtype, dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         result = context.get_value_type(signature.return_type)
         if source == target:
             return values[0]
+        if isinstance(target, types.Integer) and isinstance(source, types.Integer):
+            return builder.zext(values[0], result)
         if isinstance(target, types.Integer):
             # Frozen, so that a NaN or a value out of range gives some number, and not undefined behaviour.
             whole = builder.fptosi(values[0], ir.VectorType(I32, vector.lanes))
@@ -226,7 +228,7 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
             builder._insert(frozen)
             return builder.trunc(frozen, result)
         if isinstance(source, types.Integer):
-            return builder.sitofp(values[0], result)
+            return (builder.sitofp if source.signed else builder.uitofp)(values[0], result)
         return (builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc)(values[0], result)
 
     return Vector(target, vector.lanes)(vector, dtype), generate

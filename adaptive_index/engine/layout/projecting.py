@@ -14,6 +14,7 @@ from .basis import AXIS_UNIT, LONGEST, Basis
 
 _LEAST_LENGTH = 2.0**-50
 _CODE_LENGTH = 16_000  # a coded vector is one to two times this long, so its product with an axis fits an int32
+ROUNDED_BEFORE_ROTATING = 0.51 / _CODE_LENGTH  # the most that coding moves a coordinate, as a share of the length
 
 
 class Projected(NamedTuple):

@@ -1,5 +1,7 @@
 """Turns one block of rows into codes, and measures what the bounds must allow for."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..kernels import simd
@@ -12,13 +14,14 @@ from ..metric import Metric
 from .allowances import FLOAT32_ROUNDING, Allowances
 from .basis import Basis, median_row
 from .clustering import order_into_strips
-from .format import CENTRE, HIGH, LARGEST_CODE, LOW, ROW_TRAILER, STRIP, WORD, Segment
+from .format import CENTRE, CODE_BIAS, HIGH, LARGEST_CODE, LOW, ROW_TRAILER, STRIP, WORD, Segment
 from .projecting import offsets_from, rotated_precisely, rotated_roughly
 
 _LEAST_STEP = 2.0**-60
 _LEAST_GAIN = 2.0**-40
 _CENTRE_SAMPLE = 256
-_CLASS_RATIO = 4  # rows whose largest coordinates differ this much do not share a strip, nor therefore a step
+_USUAL_RANGE = 1.4  # rows whose magnitude is up to this many times the median's begin a run
+_RUN_RANGE = 3  # a run ends where magnitudes have fallen by this factor
 _NEGLIGIBLE_LIFT = 0.002  # of the block's mean square
 _SLOT_OF_BYTE = np.argsort(INTERLEAVED_BYTES)
 
@@ -42,14 +45,22 @@ def quantise_block(
 
     magnitudes, box = np.empty_like(squares), np.empty((2, points.shape[1]), np.float32)
     _measure(points, magnitudes, box)
-    order = np.arange(len(rows)) if block["is_copies"] else _slot_order(points, magnitudes)
-    if is_l1:  # its scan codes a query once for all strips
-        magnitudes[:] = magnitudes.max()
+    is_copies = block["is_copies"] != 0
+    order = np.arange(len(rows)) if is_copies else np.argsort(-magnitudes)
+    runs = _runs_of_strips(magnitudes[order])
+    for start, stop in pairwise(runs):
+        run = order[start * STRIP : stop * STRIP]
+        segment.strips["step"][block["first_strip"] :][start:stop] = max(magnitudes[run[0]] / LARGEST_CODE, _LEAST_STEP)
+        if not is_copies:
+            order_into_strips(points, run)
     slots = slice(block["first_strip"] * STRIP, (block["first_strip"] + block["strips"]) * STRIP)
     segment.ids[slots] = -1
     segment.ids[slots][: len(rows)] = ids[order]
     room = np.empty((STRIP, points.shape[1]), np.int8)
-    _code_columns(segment, number, basis.width, is_l1, order, points, magnitudes, squares, errors, room)
+    _code_columns(segment, number, basis.width, is_l1, order, points, squares, errors, room)
+    for field in ("error", "reach"):
+        values = segment.strips[field][block["first_strip"] :][: block["strips"]]
+        values[:] = np.repeat(np.maximum.reduceat(values, runs[:-1]), np.diff(runs))
     if len(segment.row_codes):
         _code_rows(segment, slots.start, rows.shape[1], is_l1, order, offsets, np.empty(offsets.shape[1], np.int8))
 
@@ -68,13 +79,15 @@ def _trimmed_mean(basis: Basis, sample: np.ndarray) -> np.ndarray:
     return anchor + offsets[near].sum(axis=0) / np.float32(np.count_nonzero(near))
 
 
-def _slot_order(points: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
-    """Put the rows of ordinary magnitude first, with similar ones together, and then the others by magnitude."""
-    usual = np.partition(magnitudes, len(magnitudes) // 2)[len(magnitudes) // 2]
-    ordinary = (magnitudes <= usual * _CLASS_RATIO**0.5) & (magnitudes >= usual / _CLASS_RATIO**0.5)
-    first, others = np.flatnonzero(ordinary), np.flatnonzero(~ordinary)
-    order_into_strips(points, first)
-    return np.concatenate([first, others[np.argsort(magnitudes[others])]])
+def _runs_of_strips(magnitudes: np.ndarray) -> list[int]:
+    """Return where the runs start and end, for rows by falling magnitude. An outlier costs the others no detail."""
+    tops = np.maximum(magnitudes[::STRIP], LARGEST_CODE * _LEAST_STEP).tolist()
+    usual = _USUAL_RANGE * tops[len(tops) // 2]
+    runs = [0]
+    for strip, top in enumerate(tops):
+        if top * _RUN_RANGE < tops[runs[-1]] or (top <= usual and 1.1 * usual < tops[runs[-1]]):
+            runs.append(strip)
+    return [*runs, len(tops)]
 
 
 def _lift(segment: Segment, number: int, rows: np.ndarray, scale: float) -> np.ndarray:
@@ -130,11 +143,6 @@ def _code(vector: np.ndarray, step_size: float, is_l1: bool, codes: np.ndarray) 
     return (error if is_l1 else np.sqrt(error)) * 1.001 + rounding, square, simd.total(coded_squares)
 
 
-@step
-def _step_for(magnitude: float) -> float:
-    return np.float32(max(magnitude / LARGEST_CODE, _LEAST_STEP))
-
-
 @PRUNED_KERNELS.kernel
 def _code_columns(
     segment: Segment,
@@ -143,7 +151,6 @@ def _code_columns(
     is_l1: bool,
     order: Longs,
     points: FloatMatrix,
-    magnitudes: Floats,
     squares: Floats,
     errors: Floats,
     room: ByteMatrix,
@@ -152,10 +159,6 @@ def _code_columns(
     block, stored_width = segment.blocks[number], (width + WORD - 1) & -WORD
     for strip in range(block.strips):
         scales, first = segment.strips[block.first_strip + strip], strip * STRIP
-        magnitude = np.float32(0)
-        for row in order[first : first + STRIP]:
-            magnitude = max(magnitude, magnitudes[row])
-        scales.step = _step_for(magnitude)
         for slot in range(STRIP):
             row = order[min(first + slot, len(order) - 1)]
             error, square, coded_square = _code(points[row], scales.step, is_l1, room[slot])
@@ -166,7 +169,7 @@ def _code_columns(
         for column in range(stored_width):
             line = segment.columns[(block.first_strip * stored_width + column * block.strips + strip) * STRIP :]
             for byte in range(STRIP):
-                line[byte] = room[np.uint64(_SLOT_OF_BYTE[byte]), column]
+                line[byte] = room[np.uint64(_SLOT_OF_BYTE[byte]), column] + CODE_BIAS
 
 
 @PRUNED_KERNELS.kernel
@@ -178,7 +181,7 @@ def _code_rows(
         largest = simd.repeat(np.float32(0))
         for j in range(0, len(vector), LANES):
             largest = simd.larger(simd.magnitude(simd.load(vector, j)), largest)
-        step_size = _step_for(simd.largest(largest))
+        step_size = np.float32(max(simd.largest(largest) / LARGEST_CODE, _LEAST_STEP))
         error = _code(vector, step_size, is_l1, room)[0]
         for j in range(d):
             segment.row_codes[np.uint64(start + j)] = room[j]

@@ -1,6 +1,6 @@
 """The bounds of the pruned scan: from a query's threshold to distances in a block, and back. docs/scan.md derives them.
 
-Invariant: no row of the answer has a bound above `strip_limit`, nor a lower score bound above the threshold.
+Invariant: no row of the answer has a first-stage bound above its limit, nor a least score above the threshold.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from ..kernels import simd
 from ..kernels.compiling import step
 from ..kernels.simd import LANES
 from ..layout.allowances import Allowances
+from ..layout.projecting import ROUNDED_BEFORE_ROTATING
 from ..metric import INNER_PRODUCT, L1
 from .state import Scan
 
@@ -31,7 +32,6 @@ def open_visit(scan: Scan, number: int, query: int, visit: np.record) -> bool:
     length = gain if kind == INNER_PRODUCT else scan.queries.lengths[query] * scan.task.scale
     rounding = allow.position * (length + scan.segment.blocks[number].centre_length) + allow.least_distance
     visit.query, visit.rounding = query, rounding * np.sqrt(scan.problem.rows.d) if kind == L1 else rounding
-    visit.read_square = visit.code_error = 0.0
     visit.square = write_offset(scan.queries.centred[query], gain, scan.segment.centres[number], scan.scratch.offset)
     return update_radius(scan, number, visit)
 
@@ -52,23 +52,35 @@ def update_radius(scan: Scan, number: int, visit: np.record) -> bool:
 
 
 @step
-def strip_limit(is_l1: bool, radius: float, error: float, allow: Allowances) -> float:
-    """Return the largest first-stage bound that a row of the answer can have, in a strip with this coding error."""
-    distance = radius + allow.column_coding * error
-    return distance if is_l1 else distance * distance
+def column_limit(scan: Scan, visit: np.record, scales: np.record, read: int, moved: float, clipped: float) -> float:
+    """Return the largest sum over `read` columns that a row of the answer can have, or -1 if there is none.
+
+    The sum is of gaps in steps, or but for L1 of their halves' squares. `moved` and `clipped` are of the same kind,
+    without the halving: the query's distance from its codes, and from the codes' range.
+    """
+    allow, step_size, d = scan.allow, np.float64(scales.step), scan.problem.rows.d
+    if scan.problem.kind == L1:
+        error = allow.column_coding * min(scales.error / step_size, 0.501 * read)
+        return max(visit.radius / step_size + error + allow.query_coding * moved - clipped * (1 - allow.relative), -1.0)
+    most = 0.501 * np.sqrt(read) + ROUNDED_BEFORE_ROTATING * np.sqrt(d) * scales.reach / step_size
+    distance = visit.radius / step_size + allow.column_coding * min(scales.error / step_size, most)
+    inside = distance * distance - clipped * (1 - allow.relative)
+    if inside < 0:
+        return -1.0
+    return (np.sqrt(inside) + allow.query_coding * np.sqrt(moved) + allow.halving * np.sqrt(read)) ** 2 / 4
 
 
 @step
-def rest_length(visit: np.record, allow: Allowances) -> float:
-    """Return at least the length of the query's offset outside the columns read so far."""
+def rest_length(visit: np.record, head_square: float, allow: Allowances) -> float:
+    """Return at least the length of the query's offset outside a head, in which it has this squared length."""
     rounding = allow.cancellation * visit.square + 2 * visit.rounding * (np.sqrt(visit.square) + visit.rounding)
-    return np.sqrt(max(visit.square - visit.read_square, 0.0) + rounding)
+    return np.sqrt(max(visit.square - head_square, 0.0) + rounding)
 
 
 @step
-def query_terms(visit: np.record, allow: Allowances) -> tuple[float, float]:
-    """Return a and b: the query's part of a bound is a - (b + cancellation * reach) * reach, for a strip's reach."""
-    moved = allow.query_coding * np.sqrt(visit.code_error) + visit.rounding
+def query_terms(visit: np.record, code_error: float, allow: Allowances) -> tuple[float, float]:
+    """Return a and b: the query's part of a head's bound is a - (b + cancellation * reach) * reach."""
+    moved = allow.query_coding * code_error + visit.rounding
     return (1 - allow.cancellation) * visit.square, 2 * (moved + allow.cancellation * np.sqrt(visit.square))
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from ..kernels import products, simd
 from ..kernels.collecting import READ
 from ..kernels.compiling import step
-from ..kernels.products import HAS_SHORT_SUMS, TILE_LANES
+from ..kernels.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, TILE_LANES
 from ..kernels.simd import LANES, Lanes
-from ..layout.format import STRIP, WORD
+from ..layout.format import CODE_BIAS, STRIP, WORD
 from .bounds import query_terms, rest_length
-from .columns import code_offset, gather_offset, least_step, load_words, locate_columns, prefetch_strip
+from .columns import column_at, load_lines, locate_columns, prefetch_strip
 from .state import GROUP, WIDTH_CLASSES, WORDS_STRIDE, Scan
 
 _CHUNK = 16  # columns; a head is packed, and ends, at multiples of this
@@ -21,7 +21,9 @@ _CHUNK = 16  # columns; a head is packed, and ends, at multiples of this
 _RUN = 64 if HAS_SHORT_SUMS else 2**20
 _LARGEST_SHORT = 32_700
 _EPILOGUE = 16  # turning sums into bounds takes as long as this many columns
-_FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)
+_ZERO_CODES = int(np.full(WORD, CODE_BIAS, np.uint8).view(np.int32)[0])
+_LEAST_STEP = 2.0**-60
+_FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)  # the columns of a short sum's first half
 
 # The rows of `Scratch.factors`. The last three hold for one strip.
 _STEP, _REST, _CONSTANT, _SLOPE, _RADIUS, _STRIP_STEP, _STRIP_CONSTANT, _STRIP_LIMIT = range(8)
@@ -80,19 +82,22 @@ def pack_head(scan: Scan, number: int, start: int, stop: int) -> None:
     segment, scratch, block = scan.segment, scan.scratch, scan.segment.blocks[number]
     columns, lines, stride = segment.columns, scratch.lines, _tile_stride(scan)
     locate_columns(scan, number, scan.queries.shared_order, start, stop)
+    for place in range(start, (stop + LANES - 1) & -LANES):
+        scratch.ordered_centre[place] = segment.rotated_centres[number, column_at(scan.queries.shared_order, place)]
     for chunk in range(start, stop, _CHUNK):
         end, largest = min(chunk + _CHUNK, stop), simd.repeat(np.int32(0), STRIP)
         for strip in range(block.strips):
             scales, slot = segment.strips[block.first_strip + strip], strip * STRIP
             if strip + 4 < block.strips:
-                prefetch_strip(columns, lines, chunk, end, strip + 4)
+                prefetch_strip(columns, lines, chunk, end, slot + 4 * STRIP)
             else:
-                prefetch_strip(columns, lines, end, min(end + _CHUNK, stop), strip + 4 - block.strips)
+                prefetch_strip(columns, lines, end, min(end + _CHUNK, stop), (strip + 4 - block.strips) * STRIP)
             squares = simd.repeat(np.int32(0), STRIP)
             for place in range(chunk, end, WORD):
-                words = load_words(columns, lines, place, strip)
+                a, b, c, d = load_lines(columns, lines, place, slot)
+                words = products.interleave(a, b, c, d)
                 at = slot // TILE_LANES * stride + place // WORD * TILE_LANES
-                simd.store_apart(scratch.head, at, products.biased(words), TILE_LANES, stride)
+                simd.store_apart(scratch.head, at, products.as_factors(words), TILE_LANES, stride)
                 squares = products.byte_squares(squares, words)
             if chunk:
                 rests = simd.load(scratch.rest_squares, slot, STRIP)
@@ -101,7 +106,7 @@ def pack_head(scan: Scan, number: int, start: int, stop: int) -> None:
                 rests = terms + scan.allow.cancellation * scales.reach * scales.reach
                 if block.has_lifts:
                     terms = terms + simd.load(segment.lifts, block.first_strip * STRIP + slot, STRIP)
-                simd.store(scratch.sums, slot, terms)
+                simd.store(scratch.row_terms, slot, terms)
             rests = simd.multiply_add(simd.convert(squares, np.float32), -scales.step * scales.step, rests)
             simd.store(scratch.rest_squares, slot, rests)
             simd.store(scratch.rest_lengths, (chunk // _CHUNK * block.strips + strip) * STRIP, simd.root(rests))
@@ -131,26 +136,49 @@ def _step_for_short_sums(gathered: np.ndarray, width: int, run_squares: np.ndarr
 @step
 def _code_query(scan: Scan, number: int, visit: np.record, member: int, width: int) -> None:
     scratch, words = scan.scratch, scan.scratch.words[member * WORDS_STRIDE :]
-    gather_offset(scan, number, visit.query, scan.queries.shared_order, 0, width)
-    step_size = least_step(scratch.gathered, width)
-    if HAS_SHORT_SUMS:
-        step_size = np.float32(max(step_size, _step_for_short_sums(scratch.gathered, width, scratch.run_squares)))
-    code_offset(scratch.gathered, width, -step_size, visit, words)
+    point, gain, gathered = scan.state.ordered_points[visit.query], scan.segment.gains[number], scratch.gathered
+    if not scan.state.progress[visit.query].is_ordered:
+        scan.state.progress[visit.query].is_ordered = True
+        for place in range(len(point)):
+            point[place] = scan.queries.points[visit.query, column_at(scan.queries.shared_order, place)]
+    largest = squares = errors = simd.repeat(np.float32(0))
+    for j in range(0, width, LANES):
+        offset = simd.load(point, j) * gain - simd.load(scratch.ordered_centre, j)
+        simd.store(gathered, j, offset)
+        largest, squares = simd.larger(simd.magnitude(offset), largest), simd.multiply_add(offset, offset, squares)
+    least = max(simd.largest(largest) / LARGEST_QUERY_CODE, _LEAST_STEP)
+    step_size = np.float32(max(least, _step_for_short_sums(gathered, width, scratch.run_squares)) if HAS_SHORT_SUMS else least)
+    for j in range(0, width, LANES):
+        codes = simd.nearest_whole(simd.load(gathered, j) * (1 / step_size))
+        simd.store(words, j // WORD, simd.reinterpret(simd.convert(codes, np.int8), np.int32))
+        error = simd.load(gathered, j) - codes * step_size
+        errors = simd.multiply_add(error, error, errors)
     for run in range(0, width, _RUN):
         scratch.starts[run // _RUN, member] = _bias_cancelled(words, run // WORD, min(run + _RUN, width) // WORD)
     factors = scratch.factors
-    factors[_STEP, member], factors[_REST, member] = 2 * step_size, -2 * rest_length(visit, scan.allow)
-    factors[_CONSTANT, member], factors[_SLOPE, member] = query_terms(visit, scan.allow)
+    factors[_STEP, member], factors[_REST, member] = -2 * step_size, -2 * rest_length(visit, simd.total(squares), scan.allow)
+    factors[_CONSTANT, member], factors[_SLOPE, member] = query_terms(visit, np.sqrt(simd.total(errors)), scan.allow)
     factors[_RADIUS, member] = visit.radius
 
 
 @step
 def _bias_cancelled(words: np.ndarray, start: int, stop: int) -> int:
-    """Return the partial sum from which a row of zeros ends at zero."""
-    sums = zeros = simd.repeat(np.int32(0))
+    """Return the partial sum from which a row whose codes are zero ends at zero."""
+    sums, zeros = simd.repeat(np.int32(0)), products.as_factors(simd.repeat(np.int32(_ZERO_CODES)))
     for first in range(start, stop, LANES):
-        sums = products.partial_products(sums, products.biased(zeros), simd.load_first(words, first, stop - first))
+        sums = products.partial_products(sums, zeros, simd.load_first(words, first, stop - first))
     return products.negated_total(sums)
+
+
+@step
+def _multiply_alone(head: np.ndarray, tile: int, words: np.ndarray, starts: np.ndarray, width: int) -> Lanes:
+    sums = simd.repeat(np.int32(0), TILE_LANES)
+    for run in range(0, width, _RUN):
+        partial = simd.repeat(starts[run // _RUN, 0], TILE_LANES)
+        for word in range(run // WORD, min(run + _RUN, width) // WORD):
+            partial = products.partial_products(partial, simd.load(head, tile + word * TILE_LANES, TILE_LANES), words[np.uint64(word)])
+        sums = sums + products.whole_sums(partial)
+    return sums
 
 
 @step
@@ -198,14 +226,20 @@ def multiply_head(scan: Scan, number: int, first: int, members: int, width: int,
     stride, rest_lengths = _tile_stride(scan), scratch.rest_lengths[(width - 1) // _CHUNK * block.strips * STRIP :]
     for strip in range(block.strips):
         scales = scan.segment.strips[block.first_strip + strip]
-        slopes = simd.load(factors[_SLOPE], 0, 8) + allow.cancellation * scales.reach
-        constants = simd.load(factors[_CONSTANT], 0, 8) - slopes * scales.reach
-        distances = simd.load(factors[_RADIUS], 0, 8) + allow.column_coding * scales.error
-        simd.store(factors[_STRIP_STEP], 0, simd.load(factors[_STEP], 0, 8) * scales.step)
-        simd.store(factors[_STRIP_CONSTANT], 0, constants)
-        simd.store(factors[_STRIP_LIMIT], 0, distances * distances - constants)
+        if strip == 0 or scales.step != scan.segment.strips[block.first_strip + strip - 1].step:
+            slopes = simd.load(factors[_SLOPE], 0, 8) + allow.cancellation * scales.reach
+            constants = simd.load(factors[_CONSTANT], 0, 8) - slopes * scales.reach
+            distances = simd.load(factors[_RADIUS], 0, 8) + allow.column_coding * scales.error
+            simd.store(factors[_STRIP_STEP], 0, simd.load(factors[_STEP], 0, 8) * scales.step)
+            simd.store(factors[_STRIP_CONSTANT], 0, constants)
+            simd.store(factors[_STRIP_LIMIT], 0, distances * distances - constants)
         for slot in range(strip * STRIP, (strip + 1) * STRIP, TILE_LANES):
             tile = slot // TILE_LANES * stride
+            if members == 1:
+                terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
+                own = _test(factors, live, 0, slot, _multiply_alone(head, tile, words, starts, width), terms, rests)
+                simd.store(scratch.bounds[0], slot, own + factors[_STRIP_CONSTANT, 0])
+                continue
             a, b, c, d, e, f = _multiply_run(head, tile, words, starts[0], 0, min(width, _RUN) // WORD)
             if HAS_SHORT_SUMS:
                 for run in range(_RUN, width, _RUN):
@@ -213,7 +247,7 @@ def multiply_head(scan: Scan, number: int, first: int, members: int, width: int,
                         head, tile, words, starts[run // _RUN], run // WORD, min(run + _RUN, width) // WORD
                     )
                     a, b, c, d, e, f = a + more[0], b + more[1], c + more[2], d + more[3], e + more[4], f + more[5]
-            terms, rests = simd.load(scratch.sums, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
+            terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
             bounds = (
                 _test(factors, live, 0, slot, a, terms, rests),
                 _test(factors, live, 1, slot, b, terms, rests),

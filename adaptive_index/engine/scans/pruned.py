@@ -11,8 +11,8 @@ from ..kernels.selecting import HIGHEST_KEY, cutoff, keys_at
 from ..kernels.simd import LANES
 from ..layout.format import STRIP, WORD
 from ..metric import L1
-from .bounds import open_visit, strip_limit, update_radius
-from .columns import read_columns
+from .bounds import open_visit, update_radius
+from .columns import begin_columns, prefetch_block, read_columns
 from .head import learn_width, multiply_head, pack_head, reset_widths, sort_by_width, stored_width, width_for
 from .routing import NOT_STARTED, plan_round
 from .rows import offer_copies, refine, verify
@@ -27,8 +27,8 @@ def scan_segment(whole: Scan) -> None:
     queries, blocks = len(state.progress), len(scan.segment.blocks)
     for query in range(queries):
         progress = state.progress[query]
-        progress.done, progress.first_pass = NOT_STARTED, tuning.first_pass
-        progress.visited = progress.candidates = progress.wasted = 0
+        progress.done, progress.first_test = NOT_STARTED, tuning.least_pass
+        progress.visited = progress.candidates = progress.wasted = progress.head_visits = progress.is_ordered = 0
         for place in range(scan.collector.k):
             state.upper_bounds[query, place] = np.inf
         if np.isnan(scan.queries.lengths[query]):
@@ -59,6 +59,8 @@ def _visit_blocks(scan: Scan, group: int) -> None:
         bit = simd.lowest_bit(blocks)
         blocks &= blocks - 1
         number, visits = group * LANES + bit, 0
+        if blocks and count == 1:
+            prefetch_block(scan, group * LANES + simd.lowest_bit(blocks), present[0])
         for query in present[:count]:
             if wanted[query] >> bit & 1 and not scan.queries.given_up[query]:
                 scan.state.progress[query].visited += 1
@@ -72,7 +74,11 @@ def _visit_blocks(scan: Scan, group: int) -> None:
 @step
 def _visit_block(scan: Scan, number: int, count: int) -> None:
     visits, sequence = scan.state.visits, scan.state.sequence[1]
-    by_head = count >= scan.tuning.fewest_for_head and scan.problem.kind != L1
+    by_head = count >= scan.tuning.fewest_for_head
+    if count and not by_head and scan.state.progress[visits[0].query].head_visits > 0:
+        scan.state.progress[visits[0].query].head_visits -= 1
+        by_head = True
+    by_head &= scan.problem.kind != L1
     if by_head:
         sort_by_width(scan, number, count)
     packed = width = 0
@@ -106,14 +112,13 @@ def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_hea
     """
     block, live, k = scan.segment.blocks[number], scan.scratch.live[member], scan.collector.k
     if not by_head:
-        for strip in range(block.strips):
-            live[strip] = -1
+        begin_columns(scan, number, visit)
     live[block.strips - 1] &= -1 if block.rows % STRIP == 0 else (1 << block.rows % STRIP) - 1
     read, seeds, rejected = stored_width(scan) if by_head else 0, 2 * k, 0
     while True:
         seeding = 0 < seeds < 2 * block.rows and scan.collector.thresholds[visit.query] == np.inf
         stop = min(scan.tuning.seed_width & -WORD, stored_width(scan)) if seeding else stored_width(scan)
-        if read < stop:
+        if not by_head and (read < stop or not seeding):
             read_columns(scan, number, visit, read, stop, seeding)
             read = stop
         if seeding:
@@ -121,10 +126,14 @@ def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_hea
         rejected += refine(scan, number, visit, scan.scratch.live[GROUP if seeding else member])
         if not (seeding and update_radius(scan, number, visit)):
             break
-        _test_again(scan, number, visit, scan.scratch.bounds[member], live)
+        if by_head:
+            _test_again(scan, number, visit, scan.scratch.bounds[member], live)
         seeds *= 2
 
     progress, task = scan.state.progress[visit.query], scan.task
+    row_cost = scan.problem.rows.d + scan.tuning.row_overhead
+    if not by_head and rejected * row_cost > scan.tuning.survivors_for_head * block.rows * stored_width(scan) and seeds == 2 * k:
+        progress.head_visits = 8
     due = scan.tuning.first_share + (1 - scan.tuning.first_share) * progress.visited / progress.blocks
     if progress.wasted > task.budget * due + 4 * k * task.verifying_cost and progress.visited < progress.blocks:
         scan.queries.given_up[visit.query] = True
@@ -152,5 +161,5 @@ def _test_again(scan: Scan, number: int, visit: np.record, bounds: np.ndarray, l
     block = scan.segment.blocks[number]
     for strip in range(block.strips):
         error = scan.segment.strips[block.first_strip + strip].error
-        limit = strip_limit(scan.problem.kind == L1, visit.radius, error, scan.allow)
+        limit = (visit.radius + scan.allow.column_coding * error) ** 2
         live[strip] &= simd.not_above(simd.load(bounds, strip * STRIP, STRIP), limit)

@@ -39,6 +39,7 @@ def refine(scan: Scan, number: int, visit: np.record, masks: np.ndarray) -> int:
     if count == 0:
         return 0
     first_slot, offset, ahead, taken = block.first_strip * STRIP, scan.scratch.offset, 2 + 2048 // (d + 128), 0
+    is_l1, widening = scan.problem.kind == L1, 1 / (1 - scan.allow.relative)
     if has_codes:
         write_offset(scan.queries.centred[query], segment.gains[number], segment.centres[number], offset)
         for i in range(min(ahead, count)):
@@ -50,10 +51,15 @@ def refine(scan: Scan, number: int, visit: np.record, masks: np.ndarray) -> int:
         if has_codes:
             if i + ahead < count:
                 _prefetch_codes(segment.row_codes, first_slot + slots[i + ahead], d)
-            distance, error = _coded_distance(segment.row_codes, slot, d, offset, scan.problem.kind == L1)
+            if is_l1:  # two copies of the loop, each with its terms fixed
+                distance, error = _coded_distance(segment.row_codes, slot, d, offset, True)
+            else:
+                distance, error = _coded_distance(segment.row_codes, slot, d, offset, False)
             error *= scan.allow.row_coding
-            if distance * (1 - scan.allow.relative) > visit.radius + error:
+            limit = (visit.radius + error) * widening
+            if distance > (limit if is_l1 else limit * limit):
                 continue
+            distance = distance if is_l1 else np.sqrt(distance)
             lift = segment.lifts[slot] if len(segment.lifts) else 0.0
             low, high = score_range(scan, number, visit, distance, error, lift)
         position = segment.ids[slot]
@@ -80,7 +86,7 @@ def _prefetch_codes(row_codes: np.ndarray, slot: int, d: int) -> None:
 
 @step
 def _coded_distance(row_codes: np.ndarray, slot: int, d: int, offset: np.ndarray, is_l1: bool) -> tuple[float, float]:
-    """Return the distance from the query to a row's codes, and from those to the row."""
+    """Return the distance from the query to a row's codes, squared unless it is L1, and that from those to the row."""
     start = slot * (d + ROW_TRAILER)
     trailer = simd.reinterpret(simd.load(row_codes, start + d, ROW_TRAILER), np.float32)
     steps = simd.repeat(-simd.lane(trailer, 0))
@@ -94,7 +100,7 @@ def _coded_distance(row_codes: np.ndarray, slot: int, d: int, offset: np.ndarray
         own_steps = simd.if_positive(simd.load(_LANE_NUMBERS, 0) * -1 + (d - j), steps, 0)
         sums = _add_gaps(sums, simd.load(row_codes, start + j), own_steps, simd.load(offset, j), is_l1)
     summed = simd.total(sums + other_sums)
-    return np.float64(summed if is_l1 else np.sqrt(summed)), np.float64(simd.lane(trailer, 1))
+    return np.float64(summed), np.float64(simd.lane(trailer, 1))
 
 
 @step

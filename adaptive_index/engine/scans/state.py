@@ -16,6 +16,7 @@ from ..kernels.arrays import (
     Ints,
     LongMatrix,
     Longs,
+    UnsignedShorts,
     aligned_zeros,
 )
 from ..kernels.collecting import Collector
@@ -36,7 +37,9 @@ PROGRESS = np.dtype(
         ("visited", np.int64),
         ("wasted", np.float64),  # nanoseconds spent on survivors that did not enter the answer
         ("candidates", np.int64),
-        ("first_pass", np.int64),  # how many columns to read before the first test
+        ("is_ordered", np.int64),  # its row of `ordered_points` is filled
+        ("head_visits", np.int64),  # how many more to make by a head, since single columns left too many survivors
+        ("first_test", np.int64),  # how many columns to read before the first test
     ]
 )
 # One query in one block. Its offset is the vector from the block's centre to it.
@@ -46,8 +49,7 @@ VISIT = np.dtype(
         ("square", np.float64),  # of its offset
         ("rounding", np.float64),  # how far float32 can have moved the offset
         ("radius", np.float64),  # no row of the answer is further from it
-        ("read_square", np.float64),  # the part of `square` in the columns read so far. Under L1, what clipping hides
-        ("code_error", np.float64),  # its squared distance from its codes in those columns. Under L1, the distance
+        ("full_distance", np.float64),  # what a lone query's 16-bit sums must hold; squared, but for L1
         ("width_class", np.int64),
     ]
 )
@@ -82,6 +84,7 @@ class QueryState(NamedTuple):
     sequence: IntMatrix  # (2, queries): the queries that want any of 16 blocks, and the visits by falling width
     wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
     nearness: Floats  # (padded blocks,), for the query in hand
+    ordered_points: FloatMatrix  # the points with their columns in the shared order, once a head needs them
     upper_bounds: DoubleMatrix  # (queries, k): a heap of the lowest so far, with the highest first
     lower_bounds: DoubleMatrix  # (queries, capacity): of the candidates, which wait to be verified
     candidates: IntMatrix  # (queries, capacity): their positions in the segment
@@ -93,12 +96,16 @@ class Scratch(NamedTuple):
     live: LongMatrix  # (GROUP + 1, strips): for each query of a group, a bit for each slot that is not ruled out
     live_bytes: ByteMatrix  # the same memory
     bounds: FloatMatrix  # (GROUP, slots): lower bounds, kept only while a query has no threshold
-    sums: Floats  # per slot: a lone query's bound so far, without the unread columns; or a head's row terms
-    rest_squares: Floats  # per slot: the squared length of the unread columns
+    sums: UnsignedShorts  # per slot: a lone query's distance so far
+    runs: Longs  # per strip: the first strip of its run
+    run_totals: DoubleMatrix  # (strips, 2): the query's coding error so far, and what clipping it hides
+    row_terms: Floats  # per slot: the part of a head's bound that is the same for every query
+    rest_squares: Floats  # per slot: the squared length of the columns after the head
     active: Longs  # the strips that a lone query goes on reading
     slots: Ints  # survivors
     offset: Floats  # (padded d,): the query's offset, unrotated
     gathered: Floats  # the query's offset in the columns in hand
+    ordered_centre: Floats  # the block's centre in the head's columns
     lines: Longs  # where each column starts in the block, in the order of reading
     words: Ints  # (GROUP * WORDS_STRIDE,): the queries' codes
     starts: IntMatrix  # (runs, GROUP): where a head's sums start, to cancel the rows' bias
@@ -133,6 +140,7 @@ def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
         np.empty((2, queries), np.int32),
         np.empty((blocks // LANES, queries), np.uint16),
         np.empty(blocks, np.float32),
+        np.empty((queries, segment.rotated_centres.shape[1]), np.float32),
         np.empty((queries, k)),
         np.empty((queries, capacity)),
         np.empty((queries, capacity), np.int32),
@@ -157,12 +165,16 @@ def _new_scratch(d: int) -> Scratch:
         live=live,
         live_bytes=live.view(np.int8),
         bounds=aligned_zeros((GROUP, slots + LANES), np.float32),
-        sums=aligned_zeros(slots + LANES, np.float32),
+        sums=aligned_zeros(slots, np.uint16),
+        runs=aligned_zeros(strips, np.int64),
+        run_totals=aligned_zeros((strips, 2), np.float64),
+        row_terms=aligned_zeros(slots, np.float32),
         rest_squares=aligned_zeros(slots, np.float32),
         active=aligned_zeros(strips + 1, np.int64),
         slots=aligned_zeros(slots + 1, np.int32),
         offset=aligned_zeros(d, np.float32),
         gathered=aligned_zeros(d + LANES, np.float32),
+        ordered_centre=aligned_zeros(d, np.float32),
         lines=aligned_zeros(d, np.int64),
         words=aligned_zeros(GROUP * WORDS_STRIDE, np.int32),
         starts=aligned_zeros((d // LANES, GROUP), np.int32),
