@@ -63,7 +63,8 @@ def _multiply_pairs(builder: Any, a: Any, b: Any) -> Any:
     count, bits = a.type.count, a.type.element.width
     wide = ir.IntType(2 * bits)
     if _X86:
-        name = "avx2.pmadd.ub.sw" if bits == 8 else "avx2.pmadd.wd" if _LANES == 8 else "avx512.pmaddw.d.512"
+        names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if _LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        name = names[bits == 16]
         return emit_call(builder, f"llvm.x86.{name}", ir.VectorType(wide, count // 2), a, b)
     products = builder.mul(*(builder.sext(factor, ir.VectorType(wide, count)) for factor in (a, b)))
     return builder.add(*(emit_shuffle(builder, range(first, count, 2), products) for first in (0, 1)))
