@@ -21,9 +21,9 @@ class ScanTuning(NamedTuple):
     """The numbers that the pruned scan's kernel takes."""
 
     fewest_for_head: int = 3  # queries in one block; fewer read its columns one by one
-    head_row_cost: float = 30.0  # of a surviving row, in multiply-adds of the head for each of its d + 128 columns
+    head_row_cost: float = 50.0  # of a surviving row, in multiply-adds of the head for each of its d + 128 columns
     survivor_share: float = 0.15  # a head is widened until its survivors take this share of its own time
-    width_rate: float = 0.05  # how much one group of queries changes that width
+    width_rate: float = 0.01  # how much one group of queries changes that width
     least_pass: int = 8  # columns that a lone query reads between tests
     survivors_for_head: float = 0.5  # of the time for all columns; if more goes on survivors, a lone query takes heads
     pass_overhead: int = 8  # columns that could be read in the time of a pass's test
@@ -32,7 +32,7 @@ class ScanTuning(NamedTuple):
     round_growth: int = 5  # how many times more blocks a query visits in each round
     shared_visits: int = 24  # a batch's rounds are large enough to bring about this many queries to each block
     first_share: float = 0.3  # of its budget that a query may spend in the first blocks, which hold most survivors
-    strips_ahead: int = 4  # of prefetching
+    strips_ahead: int = 6  # of prefetching
 
 
 class Tuning(NamedTuple):

@@ -10,7 +10,6 @@ from numba import from_dtype, types
 
 Bools = Annotated[np.ndarray, np.bool_, 1]
 Bytes = Annotated[np.ndarray, np.int8, 1]
-UnsignedShorts = Annotated[np.ndarray, np.uint16, 1]
 Ints = Annotated[np.ndarray, np.int32, 1]
 Longs = Annotated[np.ndarray, np.int64, 1]
 Floats = Annotated[np.ndarray, np.float32, 1]

@@ -122,6 +122,30 @@ def load(typing: Any, array: Any, offset: Any, lanes: Any = LANES) -> Definition
     return vector(array, types.intp, _constant(lanes)), generate
 
 
+@_with_literals
+def load_apart(typing: Any, array: Any, offset: Any, lanes: Any, stride: Any) -> Definition:
+    """Load a vector in parts of LANES, which start `stride` elements apart."""
+    vector = Vector(array.dtype, _constant(lanes).literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        part_type, start, parts = context.get_value_type(Vector(array.dtype, LANES)), values[1], []
+        for _ in range(vector.lanes // LANES):
+            address = _address(context, builder, signature, (values[0], start), part_type, I64(LANES))
+            parts.append(builder.load(address, align=1))
+            start = builder.add(start, values[3])
+        return emit_join(builder, parts)
+
+    return vector(array, types.intp, lanes, types.intp), generate
+
+
+@intrinsic
+def element(typing: Any, array: Any, offset: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, context.get_value_type(array.dtype), I64(1)))
+
+    return array.dtype(array, types.intp), generate
+
+
 @intrinsic
 def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Definition:
     """Load up to `count` elements. The other lanes are zero, and their memory is not touched."""
@@ -178,11 +202,11 @@ def store_not_above(typing: Any, bytes_: Any, offset: Any, vector: Any, limit: A
 
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Definition:
-    """Fetch a line as far as the second-level cache. Any offset is safe."""
+    """Fetch a line into the cache. Any offset is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, I8, None)
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return types.void(array, types.intp), generate
 
@@ -324,6 +348,17 @@ def not_above(typing: Any, vector: Any, limit: Any) -> Definition:
         return builder.zext(builder.bitcast(kept, ir.IntType(vector.lanes)), I64)
 
     return types.int64(vector, types.unliteral(limit)), generate
+
+
+@intrinsic
+def not_zero(typing: Any, vector: Any) -> Definition:
+    """Return one bit per lane of integers."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.icmp_signed("!=", values[0], values[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), I64)
+
+    return types.int64(vector), generate
 
 
 @intrinsic

@@ -14,7 +14,6 @@ class Allowances(NamedTuple):
     column_coding: float  # times the measured distance from a strip's rows to their column codes
     row_coding: float  # times the measured distance from a row to its row codes
     query_coding: float  # times the measured distance from a query to its codes
-    halving: float  # steps in each column, by which a lone query's gaps are rounded
     position: float  # times the distances of query and block from the origin
     cancellation: float  # times the square of the distances of row and query from the block's centre
     relative: float  # times a distance
@@ -29,7 +28,6 @@ def allowances(d: int, is_rotated: bool = False) -> Allowances:
         column_coding=1.0,
         row_coding=1.0,
         query_coding=1.0,
-        halving=0.501,
         position=(8 + is_rotated * d / 32) * FLOAT32_ROUNDING,
         cancellation=(d + 128) * FLOAT32_ROUNDING,
         relative=(d + 128) * FLOAT32_ROUNDING,

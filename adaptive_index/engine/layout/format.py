@@ -15,10 +15,9 @@ from ..kernels.simd import LANES, padded
 STRIP = 64  # slots; one column of a strip is a cache line
 WORD = 4  # columns that are multiplied at once
 LARGEST_CODE = 127
-CODE_BIAS = 128  # a column's byte is its code plus this
 WIDEST = 2**14  # beyond this many columns the whole-number sums could overflow
 LARGEST_SEGMENT = 2**31 - 1  # rows
-LARGEST_BLOCK = 8192  # rows
+LARGEST_BLOCK = 2**14  # rows
 # Row codes of fewer columns would be read no faster than the rows themselves.
 FEWEST_COLUMNS_FOR_ROW_CODES = 64
 ROW_TRAILER = 8  # bytes after a row's codes: its step and its coding error, as float32

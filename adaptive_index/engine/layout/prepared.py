@@ -11,7 +11,7 @@ from ..kernels.simd import padded
 from ..ordering import FittedOrdering
 from .allowances import Allowances, allowances
 from .basis import Basis
-from .format import CODE_BIAS, STRIP, WORD, Segment
+from .format import STRIP, WORD, Segment
 
 SAMPLE_ROWS = 4096
 
@@ -99,8 +99,7 @@ def decoded_sample(segment: Segment, width: int) -> np.ndarray:
     starts = (first * (padded(width, WORD) - 1) + strips) * STRIP + INTERLEAVED_BYTES[slots % STRIP]
     sample = np.empty((len(slots), width), np.float32)
     for column in range(width):
-        sample[:, column] = segment.columns.view(np.uint8)[starts + column * STRIP * count]
-    sample -= CODE_BIAS
+        sample[:, column] = segment.columns[starts + column * STRIP * count]
     sample *= segment.strips["step"][strips, None]
     sample += segment.rotated_centres[numbers, :width]
     return sample

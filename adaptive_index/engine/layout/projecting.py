@@ -12,6 +12,8 @@ from ..kernels.scoring import Rows, as_rows, load_row, load_row_end
 from ..kernels.simd import LANES, Lanes
 from .basis import AXIS_UNIT, LONGEST, Basis
 
+_TILE = products.FLOAT_TILE_LANES  # axes that are multiplied at once
+_PANELS = _TILE // LANES
 _LEAST_LENGTH = 2.0**-50
 _CODE_LENGTH = 16_000  # a coded vector is one to two times this long, so its product with an axis fits an int32
 ROUNDED_BEFORE_ROTATING = 0.51 / _CODE_LENGTH  # the most that coding moves a coordinate, as a share of the length
@@ -92,15 +94,15 @@ def _rotate_precisely(axes: IntMatrix, vectors: FloatMatrix, room: FloatMatrix, 
         second = min(first + 1, len(vectors) - 1)
         a_step, b_step = _code(vectors[first], room[1], room[0]), _code(room[0], room[2], room[0])
         if second == first:
-            for panel in range(len(axes)):
-                a, b = _multiply_two(axes[panel], room)
-                simd.store(points[first], panel * LANES, _scaled(a, a_step) + _scaled(b, b_step))
+            for panel in range(0, len(axes), _PANELS):
+                a, b = _multiply_two(axes, panel, room)
+                _store_panels(points[first], panel, _scaled(a, a_step) + _scaled(b, b_step))
             continue
         c_step, d_step = _code(vectors[second], room[3], room[0]), _code(room[0], room[4], room[0])
-        for panel in range(len(axes)):
-            a, b, c, d = _multiply_four(axes[panel], room)
-            simd.store(points[first], panel * LANES, _scaled(a, a_step) + _scaled(b, b_step))
-            simd.store(points[second], panel * LANES, _scaled(c, c_step) + _scaled(d, d_step))
+        for panel in range(0, len(axes), _PANELS):
+            a, b, c, d = _multiply_four(axes, panel, room)
+            _store_panels(points[first], panel, _scaled(a, a_step) + _scaled(b, b_step))
+            _store_panels(points[second], panel, _scaled(c, c_step) + _scaled(d, d_step))
 
 
 @PRUNED_KERNELS.kernel
@@ -118,10 +120,10 @@ def _rotate_roughly(
                 kept, lost = simd.multiply_add(coded, coded, kept), simd.multiply_add(left_over, left_over, lost)
             squares[first + i], errors[first + i] = simd.total(kept), np.sqrt(simd.total(lost))
             room[1 + i, -1] = step_size  # the words fill only the first half
-        for panel in range(len(axes)):
-            for i, sums in enumerate(_multiply_four(axes[panel], room)):
+        for panel in range(0, len(axes), _PANELS):
+            for i, sums in enumerate(_multiply_four(axes, panel, room)):
                 if i < count:
-                    simd.store(points[first + i], panel * LANES, _scaled(sums, room[1 + i, -1]))
+                    _store_panels(points[first + i], panel, _scaled(sums, room[1 + i, -1]))
 
 
 @step
@@ -141,34 +143,40 @@ def _code(vector: np.ndarray, words: np.ndarray, left_over: np.ndarray) -> float
 
 @step
 def _word(room: np.ndarray, vector: int, pair: int) -> Lanes:
-    return simd.reinterpret(simd.repeat(room[vector, np.uint64(pair)]), np.int32)
+    return simd.reinterpret(simd.repeat(room[vector, np.uint64(pair)], _TILE), np.int32)
 
 
 @step
-def _multiply_two(panel: np.ndarray, room: np.ndarray) -> tuple[Lanes, Lanes]:
-    a = b = simd.repeat(np.int32(0))
-    for pair in range(len(panel) // LANES):
-        axes = simd.load(panel, pair * LANES)
-        a, b = (
-            products.pair_products(a, axes, _word(room, 1, pair)),
-            products.pair_products(b, axes, _word(room, 2, pair)),
-        )
+def _load_panels(axes: np.ndarray, panel: int, pair: int) -> Lanes:
+    """Where there is no next panel, the last is taken twice."""
+    stride = axes.shape[1] * (panel + 1 < len(axes))
+    return simd.load_apart(axes, panel * axes.shape[1] + pair * LANES, _TILE, stride)
+
+
+@step
+def _store_panels(point: np.ndarray, panel: int, values: Lanes) -> None:
+    simd.store_apart(point, panel * LANES, values, LANES, LANES * ((panel + 1) * LANES < len(point)))
+
+
+@step
+def _multiply_two(axes: np.ndarray, panel: int, room: np.ndarray) -> tuple[Lanes, Lanes]:
+    a = b = simd.repeat(np.int32(0), _TILE)
+    for pair in range(axes.shape[1] // LANES):
+        words = _load_panels(axes, panel, pair)
+        a = products.pair_products(a, words, _word(room, 1, pair))
+        b = products.pair_products(b, words, _word(room, 2, pair))
     return a, b
 
 
 @step
-def _multiply_four(panel: np.ndarray, room: np.ndarray) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    a = b = c = d = simd.repeat(np.int32(0))
-    for pair in range(len(panel) // LANES):
-        axes = simd.load(panel, pair * LANES)
-        a, b = (
-            products.pair_products(a, axes, _word(room, 1, pair)),
-            products.pair_products(b, axes, _word(room, 2, pair)),
-        )
-        c, d = (
-            products.pair_products(c, axes, _word(room, 3, pair)),
-            products.pair_products(d, axes, _word(room, 4, pair)),
-        )
+def _multiply_four(axes: np.ndarray, panel: int, room: np.ndarray) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    a = b = c = d = simd.repeat(np.int32(0), _TILE)
+    for pair in range(axes.shape[1] // LANES):
+        words = _load_panels(axes, panel, pair)
+        a = products.pair_products(a, words, _word(room, 1, pair))
+        b = products.pair_products(b, words, _word(room, 2, pair))
+        c = products.pair_products(c, words, _word(room, 3, pair))
+        d = products.pair_products(d, words, _word(room, 4, pair))
     return a, b, c, d
 
 

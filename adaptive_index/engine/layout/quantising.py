@@ -14,7 +14,7 @@ from ..metric import Metric
 from .allowances import FLOAT32_ROUNDING, Allowances
 from .basis import Basis, median_row
 from .clustering import order_into_strips
-from .format import CENTRE, CODE_BIAS, HIGH, LARGEST_CODE, LOW, ROW_TRAILER, STRIP, WORD, Segment
+from .format import CENTRE, HIGH, LARGEST_CODE, LOW, ROW_TRAILER, STRIP, WORD, Segment
 from .projecting import offsets_from, rotated_precisely, rotated_roughly
 
 _LEAST_STEP = 2.0**-60
@@ -169,7 +169,7 @@ def _code_columns(
         for column in range(stored_width):
             line = segment.columns[(block.first_strip * stored_width + column * block.strips + strip) * STRIP :]
             for byte in range(STRIP):
-                line[byte] = room[np.uint64(_SLOT_OF_BYTE[byte]), column] + CODE_BIAS
+                line[byte] = room[np.uint64(_SLOT_OF_BYTE[byte]), column]
 
 
 @PRUNED_KERNELS.kernel

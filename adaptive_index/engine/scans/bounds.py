@@ -7,20 +7,27 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.compiling import step
-from ..kernels.simd import LANES
+from ..kernels.simd import LANES, Lanes
 from ..layout.allowances import Allowances
 from ..layout.projecting import ROUNDED_BEFORE_ROTATING
 from ..metric import INNER_PRODUCT, L1
 from .state import Scan
 
+_DIVIDING = 2.0**-13  # steps: how far float32 can move a gap, as row and query are divided by the step
+
 
 @step
-def write_offset(centred: np.ndarray, gain: float, centre: np.ndarray, offset: np.ndarray) -> float:
-    """Write the vector from a block's centre to the query, and return its squared length."""
+def offset_at(scan: Scan, number: int, query: int, start: int) -> Lanes:
+    """Return 16 coordinates of the vector from a block's centre to the query."""
+    position = simd.load(scan.queries.centred[query], start) * scan.segment.gains[number]
+    return position - simd.load(scan.segment.centres[number], start)
+
+
+@step
+def offset_square(scan: Scan, number: int, query: int) -> float:
     squares = simd.repeat(np.float32(0))
-    for j in range(0, len(centre), LANES):
-        values = simd.load(centred, j) * gain - simd.load(centre, j)
-        simd.store(offset, j, values)
+    for j in range(0, scan.problem.rows.d, LANES):
+        values = offset_at(scan, number, query, j)
         squares = simd.multiply_add(values, values, squares)
     return simd.total(squares)
 
@@ -32,7 +39,7 @@ def open_visit(scan: Scan, number: int, query: int, visit: np.record) -> bool:
     length = gain if kind == INNER_PRODUCT else scan.queries.lengths[query] * scan.task.scale
     rounding = allow.position * (length + scan.segment.blocks[number].centre_length) + allow.least_distance
     visit.query, visit.rounding = query, rounding * np.sqrt(scan.problem.rows.d) if kind == L1 else rounding
-    visit.square = write_offset(scan.queries.centred[query], gain, scan.segment.centres[number], scan.scratch.offset)
+    visit.square = scan.state.squares[query, number % LANES]
     return update_radius(scan, number, visit)
 
 
@@ -52,22 +59,18 @@ def update_radius(scan: Scan, number: int, visit: np.record) -> bool:
 
 
 @step
-def column_limit(scan: Scan, visit: np.record, scales: np.record, read: int, moved: float, clipped: float) -> float:
-    """Return the largest sum over `read` columns that a row of the answer can have, or -1 if there is none.
+def column_limit(scan: Scan, visit: np.record, scales: np.record, read: int, clipped: float) -> float:
+    """Return the largest sum over `read` columns that a row of the answer can have. It is negative if there is none.
 
-    The sum is of gaps in steps, or but for L1 of their halves' squares. `moved` and `clipped` are of the same kind,
-    without the halving: the query's distance from its codes, and from the codes' range.
+    The sum is of gaps in steps, or but for L1 of their squares. `clipped` is the same sum from the query to the range
+    of the codes. Each gap is already one step short, for the rounding of row and query to whole steps.
     """
-    allow, step_size, d = scan.allow, np.float64(scales.step), scan.problem.rows.d
+    allow, distance = scan.allow, visit.radius / scales.step
     if scan.problem.kind == L1:
-        error = allow.column_coding * min(scales.error / step_size, 0.501 * read)
-        return max(visit.radius / step_size + error + allow.query_coding * moved - clipped * (1 - allow.relative), -1.0)
-    most = 0.501 * np.sqrt(read) + ROUNDED_BEFORE_ROTATING * np.sqrt(d) * scales.reach / step_size
-    distance = visit.radius / step_size + allow.column_coding * min(scales.error / step_size, most)
-    inside = distance * distance - clipped * (1 - allow.relative)
-    if inside < 0:
-        return -1.0
-    return (np.sqrt(inside) + allow.query_coding * np.sqrt(moved) + allow.halving * np.sqrt(read)) ** 2 / 4
+        return distance + allow.column_coding * _DIVIDING * read - clipped * (1 - allow.relative)
+    rotating = ROUNDED_BEFORE_ROTATING * np.sqrt(scan.problem.rows.d) * scales.reach / scales.step
+    distance += allow.column_coding * (_DIVIDING * np.sqrt(read) + rotating)
+    return distance * distance - clipped * (1 - allow.relative)
 
 
 @step

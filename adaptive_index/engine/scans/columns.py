@@ -10,15 +10,15 @@ from ..kernels import products, simd
 from ..kernels.collecting import READ
 from ..kernels.compiling import step
 from ..kernels.simd import LANES, Lanes
-from ..layout.format import CODE_BIAS, LARGEST_CODE, STRIP, WORD
+from ..layout.format import LARGEST_CODE, STRIP, WORD
 from ..metric import L1
 from .bounds import column_limit
 from .state import Scan
 
 _WIDEST_PASS = LANES
-_LARGEST_SUM = 65_535
-_FULL_SUM = 40_000  # sums are scaled down until the radius is below this
-_PLACES = np.arange(LANES, dtype=np.float32)
+_LARGEST_SUM = 2**31 - 1
+_LARGEST_LIFT = 2.0**30  # in squared steps; all the gaps of a row add less than this again
+_ONES = 0x01010101
 
 
 @step
@@ -48,19 +48,13 @@ def _gather_offset(scan: Scan, number: int, query: int, order: np.ndarray, start
 
 
 @step
-def _code_pass(offset: Lanes, count: int, step_size: float, is_l1: bool, words: np.ndarray, totals: np.ndarray) -> None:
-    """Write the query's bytes for a pass in a run's step. Add up how far coding and clipping move it."""
+def _code_pass(offset: Lanes, step_size: float, is_l1: bool, words: np.ndarray) -> float:
+    """Write the query's codes for a pass. Return its distance from their range, squared unless it is L1."""
     scaled = offset / step_size
     inside = simd.smaller(simd.larger(scaled, -LARGEST_CODE), LARGEST_CODE)
-    # The mean of a row's byte and this is half their gap, rounded up; the half step centres that rounding.
-    unrounded = inside + CODE_BIAS if is_l1 else inside * -1 + (CODE_BIAS - 0.5)
-    codes = simd.nearest_whole(unrounded)
-    pairs = simd.convert(simd.reinterpret(simd.convert(codes, np.uint8), np.uint16), np.int32)
-    simd.store(words, 0, pairs * 0x10001)
-    moved = simd.if_positive(simd.load(_PLACES, 0) * -1 + count, simd.magnitude(unrounded - codes), 0)
+    simd.store(words, 0, simd.reinterpret(simd.convert(simd.nearest_whole(inside), np.int8), np.int32))
     clipped = simd.magnitude(scaled - inside)
-    totals[0] += simd.total(moved if is_l1 else moved * moved)
-    totals[1] += simd.total(clipped if is_l1 else clipped * clipped)
+    return simd.total(clipped if is_l1 else clipped * clipped)
 
 
 @step
@@ -81,17 +75,16 @@ def prefetch_strip(columns: np.ndarray, lines: np.ndarray, start: int, stop: int
 
 
 @step
-def prefetch_floats(values: np.ndarray, start: int, count: int) -> None:
+def prefetch_floats(values: np.ndarray, count: int) -> None:
     for j in range(0, count, LANES):
-        simd.prefetch(values, start + j)
+        simd.prefetch(values, j)
 
 
 @step
 def prefetch_block(scan: Scan, number: int, query: int) -> None:
     """Fetch what a visit reads first."""
     segment, block, order = scan.segment, scan.segment.blocks[number], scan.queries.orders[_order_of(scan, query)]
-    prefetch_floats(segment.centres[number], 0, segment.centres.shape[1])
-    prefetch_floats(segment.rotated_centres[number], 0, segment.rotated_centres.shape[1])
+    prefetch_floats(segment.rotated_centres[number], segment.rotated_centres.shape[1])
     for strip in range(0, block.strips, 4):
         simd.prefetch(segment.strips, block.first_strip + strip)
     width = (len(order) + WORD - 1) & -WORD
@@ -113,46 +106,30 @@ def _pass_end(scan: Scan, start: int, stop: int, first_test: int) -> int:
 
 
 @step
-def _sum_pass(columns: np.ndarray, lines: np.ndarray, words: np.ndarray, start: int, end: int, slot: int, is_l1: bool) -> Lanes:
-    sums = simd.repeat(np.uint16(0), STRIP)
+def _add_pass(scan: Scan, sums: Lanes, start: int, end: int, slot: int, later_slot: int, is_l1: bool) -> Lanes:
+    columns, lines, words = scan.segment.columns, scan.scratch.lines, scan.scratch.words
     for word in range((end - start) >> 2):
+        for i in range(WORD):
+            simd.prefetch(columns, lines[np.uint64(start + WORD * word + i)] + later_slot)
         a, b, c, d = load_lines(columns, lines, start + WORD * word, slot)
-        first, second = words[np.uint64(2 * word)], words[np.uint64(2 * word + 1)]
-        if is_l1:
-            sums = products.add_gaps(products.add_gaps(sums, a, b, first), c, d, second)
-        else:
-            sums = products.add_half_gap_squares(products.add_half_gap_squares(sums, a, b, first), c, d, second)
+        gaps = products.gaps(products.interleave(a, b, c, d), words[np.uint64(word)])
+        sums = products.small_products(sums, gaps, _ONES) if is_l1 else products.small_products(sums, gaps, gaps)
     return sums
 
 
 @step
-def _scale_of_sums(visit: np.record, step_size: float, is_l1: bool) -> tuple[int, float]:
-    """Return by how many bits a run's sums are shifted, and the distance that one unit of a sum then stands for."""
-    unit = np.float64(step_size) if is_l1 else (2 * np.float64(step_size)) ** 2
-    bits = 0
-    while bits < 15 and visit.full_distance > _FULL_SUM * unit:
-        bits, unit = bits + 1, 2 * unit
-    return bits, unit
-
-
-@step
-def begin_columns(scan: Scan, number: int, visit: np.record) -> None:
-    scratch, block, is_l1 = scan.scratch, scan.segment.blocks[number], scan.problem.kind == L1
+def begin_columns(scan: Scan, number: int) -> None:
+    scratch, block = scan.scratch, scan.segment.blocks[number]
     all_scales, run = scan.segment.strips[block.first_strip :], 0
-    usual = 2 * (visit.square + block.mean_square)
-    distance = np.sqrt(usual * (scan.problem.rows.d if is_l1 else 1)) if visit.radius == np.inf else visit.radius
-    visit.full_distance = distance if is_l1 else distance * distance
     for strip in range(block.strips):
         if strip == 0 or all_scales[strip].step != all_scales[run].step:
             run = strip
-            scratch.run_totals[run, 0] = scratch.run_totals[run, 1] = 0
-        scratch.runs[strip], scratch.live[0, strip] = run, -1
-        sums = simd.repeat(np.uint16(0), STRIP)
+            scratch.clipped[run] = 0
+        scratch.runs[strip], scratch.live[0, strip], scratch.active[strip] = run, -1, strip
         if block.has_lifts:
             lifts = simd.load(scan.segment.lifts, (block.first_strip + strip) * STRIP, STRIP)
-            units = lifts * min(1 / _scale_of_sums(visit, all_scales[strip].step, False)[1], 1e30)
-            sums = products.in_sum_order(simd.convert(simd.smaller(units, _LARGEST_SUM), np.uint16))
-        simd.store(scratch.sums, strip * STRIP, sums)
+            units = lifts * min(1 / np.float64(all_scales[strip].step) ** 2, 1e30)
+            simd.store(scratch.sums, strip * STRIP, simd.convert(simd.smaller(units, _LARGEST_LIFT), np.int32))
 
 
 @step
@@ -164,68 +141,51 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
     segment, scratch, tuning = scan.segment, scan.scratch, scan.tuning
     block, progress, is_l1 = segment.blocks[number], scan.state.progress[visit.query], scan.problem.kind == L1
     order, all_scales = scan.queries.orders[_order_of(scan, visit.query)], segment.strips[block.first_strip :]
-    live, active, columns, lines, words = scratch.live[0], scratch.active, segment.columns, scratch.lines, scratch.words
+    live, active, ahead = scratch.live[0], scratch.active, tuning.strips_ahead
     row_cost = scan.problem.rows.d * (1 if len(segment.row_codes) else 4) + tuning.row_overhead
-    count = block.strips
-    for strip in range(count):
-        active[strip] = strip
     first_test = stop if for_seeding else start if start else min(progress.first_test, stop)
     # After seeding, the first pass reads nothing and only tests.
-    end, ahead = start if start else _pass_end(scan, start, stop, first_test), tuning.strips_ahead
-    locate_columns(scan, number, order, start, end)
-    for strip in range(min(count, ahead)):
-        prefetch_strip(columns, lines, start, end, strip * STRIP)
-
+    count, end = block.strips, start if start else _pass_end(scan, start, stop, first_test)
     while count:
-        next_end = _pass_end(scan, end, stop, first_test)
-        locate_columns(scan, number, order, end, next_end)
+        locate_columns(scan, number, order, start, end)
+        for i in range(min(count, ahead)):
+            prefetch_strip(segment.columns, scratch.lines, start, end, active[i] * STRIP)
         offset = _gather_offset(scan, number, visit.query, order, start, end)
-        scan.collector.counters[READ] += _rows_in(active, count, block.rows) * (min(end, len(order)) - min(start, len(order)))
+        columns_read = min(end, len(order)) - min(start, len(order))
+        scan.collector.counters[READ] += _rows_in(active, count, block.rows) * columns_read
+        next_end = _pass_end(scan, end, stop, first_test)
         most_rows = (next_end - end + tuning.pass_overhead) * STRIP // row_cost if end < stop else STRIP
-        run, kept, bits, limit, unit = -1, 0, 0, 0.0, 0.0
+        has_sums, run, kept, limit, unit = start > 0 or block.has_lifts, -1, 0, 0, 0.0
         for i in range(count):
-            strip = np.uint64(active[np.uint64(i)])
-            slot = np.int64(strip) * STRIP
-            if scratch.runs[strip] != run:
-                run = scratch.runs[strip]
-                scales, totals = all_scales[run], scratch.run_totals[run]
-                _code_pass(offset, end - start, scales.step, is_l1, words, totals)
-                bits, unit = _scale_of_sums(visit, scales.step, is_l1)
-                limit = column_limit(scan, visit, scales, end, totals[0], totals[1]) / (1 << bits)
+            strip = active[np.uint64(i)]
+            if scratch.runs[np.uint64(strip)] != run:
+                run = scratch.runs[np.uint64(strip)]
+                scales = all_scales[run]
+                scratch.clipped[run] += _code_pass(offset, scales.step, is_l1, scratch.words)
+                most = column_limit(scan, visit, scales, end, scratch.clipped[run])
+                limit, unit = int(max(most, -1.0)) if most < _LARGEST_SUM else _LARGEST_SUM, scales.step
             if limit < 0:
                 live[strip] = 0
                 continue
-            if i + ahead < count:
-                prefetch_strip(columns, lines, start, end, (i + ahead) * STRIP)
+            slot, later_slot = strip * STRIP, active[np.uint64(min(i + ahead, count - 1))] * STRIP
+            sums = simd.load(scratch.sums, i * STRIP, STRIP) if has_sums else simd.repeat(np.int32(0), STRIP)
             if is_l1:  # two copies of the loop, each with its terms fixed
-                more = _sum_pass(columns, lines, words, start, end, slot, True)
+                sums = _add_pass(scan, sums, start, end, slot, later_slot, True)
             else:
-                more = _sum_pass(columns, lines, words, start, end, slot, False)
-            sums = products.add_shifted(simd.load(scratch.sums, slot, STRIP), more, bits)
-            simd.store(scratch.sums, slot, sums)
-            if end >= first_test:
-                if for_seeding:
-                    simd.store(scratch.bounds[0], slot, simd.convert(products.in_word_order(sums), np.float32) * unit)
-                    continue
-                within = products.bytes_within(sums, np.uint16(limit if limit < _LARGEST_SUM else _LARGEST_SUM))
-                if simd.bit_count(within) <= most_rows:
-                    live[strip] &= _in_slot_order(within)
-                    continue
-            prefetch_strip(columns, lines, end, next_end, slot)
-            active[np.uint64(kept)], kept = strip, kept + 1
+                sums = _add_pass(scan, sums, start, end, slot, later_slot, False)
+            simd.store(scratch.sums, kept * STRIP, sums)
+            active[np.uint64(kept)], goes_on = strip, True
+            if end >= first_test and for_seeding:
+                distances = simd.convert(sums, np.float32) * (unit if is_l1 else unit * unit)
+                simd.store(scratch.bounds[0], slot, distances)
+            elif end >= first_test:  # with no branch on the result, which could not be predicted
+                within = live[np.uint64(strip)] = live[np.uint64(strip)] & simd.not_above(sums, limit)
+                goes_on = simd.bit_count(within) > most_rows
+            kept += goes_on
         if end == first_test and end > start and not for_seeding:  # a first test that drops little comes too soon
             change = max(WORD, first_test // 8 & -WORD) * ((16 * kept > 15 * count) - (4 * kept < 3 * count))
             progress.first_test = max(first_test + change, tuning.least_pass)
-        start, end, count, ahead = end, next_end, kept, block.strips
-
-
-@step
-def _in_slot_order(bits: int) -> int:
-    """Reorder the bits of a line's bytes as `interleave` does: transpose their 4 x 4 groups of four."""
-    swapped = (bits ^ bits >> 12) & 0x0000F0F00000F0F0
-    bits ^= swapped | swapped << 12
-    swapped = (bits ^ bits >> 24) & 0x00000000FF00FF00
-    return bits ^ (swapped | swapped << 24)
+        start, end, count = end, next_end, kept if end < stop else 0
 
 
 @step

@@ -11,17 +11,18 @@ from ..kernels.collecting import READ
 from ..kernels.compiling import step
 from ..kernels.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, TILE_LANES
 from ..kernels.simd import LANES, Lanes
-from ..layout.format import CODE_BIAS, STRIP, WORD
+from ..layout.allowances import Allowances
+from ..layout.format import STRIP, WORD
 from .bounds import query_terms, rest_length
-from .columns import column_at, load_lines, locate_columns, prefetch_strip
-from .state import GROUP, WIDTH_CLASSES, WORDS_STRIDE, Scan
+from .columns import column_at, load_lines, locate_columns, prefetch_floats, prefetch_strip
+from .state import GROUP, LIVE_STRIDE, MEMBERS, WIDTH_CLASSES, WORDS_STRIDE, Scan
 
 _CHUNK = 16  # columns; a head is packed, and ends, at multiples of this
 # Short sums are widened after each run of this many columns.
 _RUN = 64 if HAS_SHORT_SUMS else 2**20
 _LARGEST_SHORT = 32_700
 _EPILOGUE = 16  # turning sums into bounds takes as long as this many columns
-_ZERO_CODES = int(np.full(WORD, CODE_BIAS, np.uint8).view(np.int32)[0])
+SEEDING = 0  # the width class of queries that have no threshold yet
 _LEAST_STEP = 2.0**-60
 _FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)  # the columns of a short sum's first half
 
@@ -38,6 +39,8 @@ def stored_width(scan: Scan) -> int:
 def reset_widths(scan: Scan) -> None:
     for width_class in range(WIDTH_CLASSES):
         scan.scratch.widths[width_class] = max(_CHUNK, stored_width(scan) / 2)
+        scan.scratch.lessons[width_class] = 0
+    scan.scratch.widths[SEEDING] = stored_width(scan)
 
 
 @step
@@ -48,7 +51,9 @@ def sort_by_width(scan: Scan, number: int, count: int) -> None:
         starts[width_class] = 0
     for visit in visits:
         share = visit.radius**2 / (visit.square + scan.segment.blocks[number].mean_square)
-        visit.width_class = WIDTH_CLASSES - 1 - int(share * (WIDTH_CLASSES - 1)) if 0 <= share < 1 else 0
+        visit.width_class = WIDTH_CLASSES - 1 - int(share * (WIDTH_CLASSES - 2)) if 0 <= share < 1 else 1
+        if scan.collector.thresholds[visit.query] == np.inf:
+            visit.width_class = SEEDING
         starts[visit.width_class + 1] += 1
     for width_class in range(WIDTH_CLASSES):
         starts[width_class + 1] += starts[width_class]
@@ -58,8 +63,19 @@ def sort_by_width(scan: Scan, number: int, count: int) -> None:
 
 
 @step
-def width_for(scan: Scan, visit: np.record) -> int:
-    return min(int(scan.scratch.widths[visit.width_class] + _CHUNK / 2) & -_CHUNK, stored_width(scan))
+def choose_widths(scan: Scan, first: int, most: int) -> int:
+    """Set `group_widths` for the visits from `first` on in `sequence[1]`, and return how many visits that covers.
+
+    A width that has hardly been tried ends the run, so that a bad guess costs one group at most.
+    """
+    scratch = scan.scratch
+    for member in range(0, most, GROUP):
+        width_class = scan.state.visits[scan.state.sequence[1, first + member]].width_class
+        width = int(scratch.widths[width_class] + _CHUNK / 2) & -_CHUNK
+        scratch.group_widths[member // GROUP] = min(width, stored_width(scan))
+        if scratch.lessons[width_class] < 8:
+            return min(member + GROUP, most)
+    return most
 
 
 @step
@@ -67,8 +83,10 @@ def learn_width(scan: Scan, width_class: int, pairs: int, width: int, rejected: 
     """Move a class's width towards that at which needless survivors take their share of the time."""
     tuning = scan.tuning
     share = rejected * (scan.problem.rows.d + 128) * tuning.head_row_cost / (4 * pairs * (width + _EPILOGUE))
-    changed = scan.scratch.widths[width_class] * (1 + tuning.width_rate * min(share / tuning.survivor_share - 1, 8))
-    scan.scratch.widths[width_class] = min(max(changed, _CHUNK), stored_width(scan) + _CHUNK)
+    scan.scratch.lessons[width_class] += 1
+    rate = max(tuning.width_rate, 1 / (8 + scan.scratch.lessons[width_class]))
+    changed = scan.scratch.widths[width_class] * (1 + rate * (share / tuning.survivor_share - 1))
+    scan.scratch.widths[width_class] = min(max(changed, _CHUNK), 2 * width, stored_width(scan) + _CHUNK)
 
 
 @step
@@ -164,7 +182,7 @@ def _code_query(scan: Scan, number: int, visit: np.record, member: int, width: i
 @step
 def _bias_cancelled(words: np.ndarray, start: int, stop: int) -> int:
     """Return the partial sum from which a row whose codes are zero ends at zero."""
-    sums, zeros = simd.repeat(np.int32(0)), products.as_factors(simd.repeat(np.int32(_ZERO_CODES)))
+    sums, zeros = simd.repeat(np.int32(0)), products.as_factors(simd.repeat(np.int32(0)))
     for first in range(start, stop, LANES):
         sums = products.partial_products(sums, zeros, simd.load_first(words, first, stop - first))
     return products.negated_total(sums)
@@ -182,20 +200,25 @@ def _multiply_alone(head: np.ndarray, tile: int, words: np.ndarray, starts: np.n
 
 
 @step
+def _start_sums(starts: np.ndarray, member: int) -> Lanes:
+    return simd.repeat(starts[np.uint64(member)], TILE_LANES)
+
+
+@step
 def _multiply_run(
-    head: np.ndarray, tile: int, words: np.ndarray, starts: np.ndarray, start: int, stop: int
+    head: np.ndarray, tile: int, words: np.ndarray, starts: np.ndarray, first: int, start: int, stop: int
 ) -> tuple[Lanes, ...]:
-    a, b = simd.repeat(starts[0], TILE_LANES), simd.repeat(starts[1], TILE_LANES)
-    c, d = simd.repeat(starts[2], TILE_LANES), simd.repeat(starts[3], TILE_LANES)
-    e, f = simd.repeat(starts[4], TILE_LANES), simd.repeat(starts[5], TILE_LANES)
+    a, b = _start_sums(starts, first), _start_sums(starts, first + 1)
+    c, d = _start_sums(starts, first + 2), _start_sums(starts, first + 3)
+    e, f = _start_sums(starts, first + 4), _start_sums(starts, first + 5)
     for word in range(start, stop):
-        rows = simd.load(head, tile + word * TILE_LANES, TILE_LANES)
-        a = products.partial_products(a, rows, words[np.uint64(word)])
-        b = products.partial_products(b, rows, words[np.uint64(word + WORDS_STRIDE)])
-        c = products.partial_products(c, rows, words[np.uint64(word + 2 * WORDS_STRIDE)])
-        d = products.partial_products(d, rows, words[np.uint64(word + 3 * WORDS_STRIDE)])
-        e = products.partial_products(e, rows, words[np.uint64(word + 4 * WORDS_STRIDE)])
-        f = products.partial_products(f, rows, words[np.uint64(word + 5 * WORDS_STRIDE)])
+        rows, own = simd.load(head, tile + word * TILE_LANES, TILE_LANES), first * WORDS_STRIDE + word
+        a = products.partial_products(a, rows, words[np.uint64(own)])
+        b = products.partial_products(b, rows, words[np.uint64(own + WORDS_STRIDE)])
+        c = products.partial_products(c, rows, words[np.uint64(own + 2 * WORDS_STRIDE)])
+        d = products.partial_products(d, rows, words[np.uint64(own + 3 * WORDS_STRIDE)])
+        e = products.partial_products(e, rows, words[np.uint64(own + 4 * WORDS_STRIDE)])
+        f = products.partial_products(f, rows, words[np.uint64(own + 5 * WORDS_STRIDE)])
     whole = products.whole_sums
     return whole(a), whole(b), whole(c), whole(d), whole(e), whole(f)
 
@@ -204,59 +227,72 @@ def _multiply_run(
 def _test(
     factors: np.ndarray, live: np.ndarray, member: int, slot: int, sums: Lanes, terms: Lanes, rests: Lanes
 ) -> Lanes:
-    bounds = simd.multiply_add(rests, factors[_REST, member], terms)
-    bounds = simd.multiply_add(simd.convert(sums, np.float32), factors[_STRIP_STEP, member], bounds)
-    simd.store_not_above(live[member], slot >> 3, bounds, factors[_STRIP_LIMIT, member])
+    # Constant strides let one register address a whole group.
+    bounds = simd.multiply_add(rests, simd.element(factors, _REST * MEMBERS + member), terms)
+    step_size = simd.element(factors, _STRIP_STEP * MEMBERS + member)
+    bounds = simd.multiply_add(simd.convert(sums, np.float32), step_size, bounds)
+    limit = simd.element(factors, _STRIP_LIMIT * MEMBERS + member)
+    simd.store_not_above(live, member * LIVE_STRIDE + (slot >> 3), bounds, limit)
     return bounds
 
 
 @step
-def multiply_head(scan: Scan, number: int, first: int, members: int, width: int, keep_bounds: bool) -> None:
-    """Set `live` for the visits from `first` on in `sequence[1]`."""
-    scratch, allow, block = scan.scratch, scan.allow, scan.segment.blocks[number]
+def _set_strip_factors(factors: np.ndarray, scales: np.record, members: int, allow: Allowances) -> None:
+    for first in range(0, members, LANES):
+        slopes = simd.load(factors[_SLOPE], first) + allow.cancellation * scales.reach
+        constants = simd.load(factors[_CONSTANT], first) - slopes * scales.reach
+        distances = simd.load(factors[_RADIUS], first) + allow.column_coding * scales.error
+        simd.store(factors[_STRIP_STEP], first, simd.load(factors[_STEP], first) * scales.step)
+        simd.store(factors[_STRIP_CONSTANT], first, constants)
+        simd.store(factors[_STRIP_LIMIT], first, distances * distances - constants)
+
+
+@step
+def multiply_head(scan: Scan, number: int, first: int, members: int, keep_bounds: bool) -> None:
+    """Set `live` for the visits from `first` on in `sequence[1]`. Bounds are kept only for a single group."""
+    scratch, block, visits, sequence = scan.scratch, scan.segment.blocks[number], scan.state.visits, scan.state.sequence[1]
     for member in range(members):
-        _code_query(scan, number, scan.state.visits[scan.state.sequence[1, first + member]], member, width)
-    head, words, starts, factors, live = (
-        scratch.head,
-        scratch.words,
-        scratch.starts,
-        scratch.factors,
-        scratch.live_bytes,
-    )
-    stride, rest_lengths = _tile_stride(scan), scratch.rest_lengths[(width - 1) // _CHUNK * block.strips * STRIP :]
+        width = scratch.group_widths[member // GROUP]
+        if member + 2 < members:
+            prefetch_floats(scan.state.ordered_points[visits[sequence[first + member + 2]].query], width)
+        _code_query(scan, number, visits[sequence[first + member]], member, width)
+        scan.collector.counters[READ] += block.rows * min(width, len(scan.queries.shared_order))
+    all_scales = scan.segment.strips[block.first_strip :]
     for strip in range(block.strips):
-        scales = scan.segment.strips[block.first_strip + strip]
-        if strip == 0 or scales.step != scan.segment.strips[block.first_strip + strip - 1].step:
-            slopes = simd.load(factors[_SLOPE], 0, 8) + allow.cancellation * scales.reach
-            constants = simd.load(factors[_CONSTANT], 0, 8) - slopes * scales.reach
-            distances = simd.load(factors[_RADIUS], 0, 8) + allow.column_coding * scales.error
-            simd.store(factors[_STRIP_STEP], 0, simd.load(factors[_STEP], 0, 8) * scales.step)
-            simd.store(factors[_STRIP_CONSTANT], 0, constants)
-            simd.store(factors[_STRIP_LIMIT], 0, distances * distances - constants)
-        for slot in range(strip * STRIP, (strip + 1) * STRIP, TILE_LANES):
-            tile = slot // TILE_LANES * stride
-            if members == 1:
-                terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
-                own = _test(factors, live, 0, slot, _multiply_alone(head, tile, words, starts, width), terms, rests)
-                simd.store(scratch.bounds[0], slot, own + factors[_STRIP_CONSTANT, 0])
-                continue
-            a, b, c, d, e, f = _multiply_run(head, tile, words, starts[0], 0, min(width, _RUN) // WORD)
-            if HAS_SHORT_SUMS:
-                for run in range(_RUN, width, _RUN):
-                    more = _multiply_run(
-                        head, tile, words, starts[run // _RUN], run // WORD, min(run + _RUN, width) // WORD
-                    )
-                    a, b, c, d, e, f = a + more[0], b + more[1], c + more[2], d + more[3], e + more[4], f + more[5]
-            terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
-            bounds = (
-                _test(factors, live, 0, slot, a, terms, rests),
-                _test(factors, live, 1, slot, b, terms, rests),
-                _test(factors, live, 2, slot, c, terms, rests),
-                _test(factors, live, 3, slot, d, terms, rests),
-                _test(factors, live, 4, slot, e, terms, rests),
-                _test(factors, live, 5, slot, f, terms, rests),
-            )
-            if keep_bounds:
-                for member in range(GROUP):
-                    simd.store(scratch.bounds[member], slot, bounds[member] + factors[_STRIP_CONSTANT, member])
-    scan.collector.counters[READ] += members * block.rows * min(width, len(scan.queries.shared_order))
+        if strip == 0 or all_scales[strip].step != all_scales[strip - 1].step:
+            _set_strip_factors(scratch.factors, all_scales[strip], members, scan.allow)
+        for group in range((members + GROUP - 1) // GROUP):
+            width = scratch.group_widths[np.uint64(group)]
+            rest_lengths = scratch.rest_lengths[(width - 1) // _CHUNK * block.strips * STRIP :]
+            for slot in range(strip * STRIP, (strip + 1) * STRIP, TILE_LANES):
+                _multiply_tile(scan, slot, group * GROUP, members == 1, width, rest_lengths, keep_bounds)
+
+
+@step
+def _multiply_tile(
+    scan: Scan, slot: int, first: int, is_alone: bool, width: int, rest_lengths: np.ndarray, keep_bounds: bool
+) -> None:
+    scratch, tile = scan.scratch, slot // TILE_LANES * _tile_stride(scan)
+    head, words, starts, factors, live = scratch.head, scratch.words, scratch.starts, scratch.factors, scratch.live_bytes
+    if is_alone:
+        terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
+        own = _test(factors, live, 0, slot, _multiply_alone(head, tile, words, starts, width), terms, rests)
+        simd.store(scratch.bounds[0], slot, own + factors[_STRIP_CONSTANT, 0])
+        return
+    a, b, c, d, e, f = _multiply_run(head, tile, words, starts[0], first, 0, min(width, _RUN) // WORD)
+    if HAS_SHORT_SUMS:
+        for run in range(_RUN, width, _RUN):
+            more = _multiply_run(head, tile, words, starts[run // _RUN], first, run // WORD, min(run + _RUN, width) // WORD)
+            a, b, c, d, e, f = a + more[0], b + more[1], c + more[2], d + more[3], e + more[4], f + more[5]
+    terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
+    if keep_bounds:
+        for member, sums in enumerate((a, b, c, d, e, f)):
+            bounds = _test(factors, live, member, slot, sums, terms, rests)
+            simd.store(scratch.bounds[member], slot, bounds + factors[_STRIP_CONSTANT, member])
+        return
+    _test(factors, live, first, slot, a, terms, rests)
+    _test(factors, live, first + 1, slot, b, terms, rests)
+    _test(factors, live, first + 2, slot, c, terms, rests)
+    _test(factors, live, first + 3, slot, d, terms, rests)
+    _test(factors, live, first + 4, slot, e, terms, rests)
+    _test(factors, live, first + 5, slot, f, terms, rests)

@@ -11,12 +11,12 @@ from ..kernels.selecting import HIGHEST_KEY, cutoff, keys_at
 from ..kernels.simd import LANES
 from ..layout.format import STRIP, WORD
 from ..metric import L1
-from .bounds import open_visit, update_radius
-from .columns import begin_columns, prefetch_block, read_columns
-from .head import learn_width, multiply_head, pack_head, reset_widths, sort_by_width, stored_width, width_for
+from .bounds import offset_square, open_visit, update_radius
+from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns
+from .head import SEEDING, choose_widths, learn_width, multiply_head, pack_head, reset_widths, sort_by_width, stored_width
 from .routing import NOT_STARTED, plan_round
-from .rows import offer_copies, refine, verify
-from .state import GROUP, Scan
+from .rows import list_survivors, low_bits, offer_copies, refine, verify
+from .state import GROUP, MEMBERS, Scan
 
 
 @PRUNED_KERNELS.kernel
@@ -55,6 +55,12 @@ def _visit_blocks(scan: Scan, group: int) -> None:
         present[count] = query
         count += wanted[query] != 0
         blocks |= wanted[query]
+    for i in range(count):  # query by query, since the centres stay in cache and a batch's queries do not
+        query, bits = present[i], np.int64(wanted[present[i]])
+        prefetch_floats(scan.queries.centred[present[min(i + 1, count - 1)]], scan.problem.rows.d)
+        while bits:
+            bit, bits = simd.lowest_bit(bits), bits & bits - 1
+            scan.state.squares[query, bit] = offset_square(scan, group * LANES + bit, query)
     while blocks and not must_stop(scan.collector):
         bit = simd.lowest_bit(blocks)
         blocks &= blocks - 1
@@ -73,7 +79,7 @@ def _visit_blocks(scan: Scan, group: int) -> None:
 
 @step
 def _visit_block(scan: Scan, number: int, count: int) -> None:
-    visits, sequence = scan.state.visits, scan.state.sequence[1]
+    visits, sequence, scratch = scan.state.visits, scan.state.sequence[1], scan.scratch
     by_head = count >= scan.tuning.fewest_for_head
     if count and not by_head and scan.state.progress[visits[0].query].head_visits > 0:
         scan.state.progress[visits[0].query].head_visits -= 1
@@ -81,53 +87,76 @@ def _visit_block(scan: Scan, number: int, count: int) -> None:
     by_head &= scan.problem.kind != L1
     if by_head:
         sort_by_width(scan, number, count)
-    packed = width = 0
-    for first in range(0, count, GROUP if by_head else 1):
-        members, rejected, learning = min(GROUP, count - first) if by_head else 1, 0, False
+    first = packed = 0
+    while first < count:
+        members, listed = 1, False
         if by_head:
-            unseeded = False
-            for member in range(members):
-                unseeded |= scan.collector.thresholds[visits[sequence[first + member]].query] == np.inf
-            width = stored_width(scan) if unseeded else width_for(scan, visits[sequence[first]])
-            if width > packed:
-                pack_head(scan, number, packed, width)
-                packed = width
-            multiply_head(scan, number, first, members, width, unseeded)
-            learning = not unseeded
+            listed = visits[sequence[first]].width_class != SEEDING
+            members = choose_widths(scan, first, min(MEMBERS if listed else GROUP, count - first))
+            packed = _filter_by_head(scan, number, first, members, packed, listed)
+        rejected = 0
         for member in range(members):
-            rejected += _finish_visit(
-                scan, number, visits[sequence[first + member] if by_head else first], member, by_head
-            )
-        if learning:
-            learn_width(
-                scan, visits[sequence[first]].width_class, members * scan.segment.blocks[number].rows, width, rejected
-            )
+            visit = visits[sequence[first + member] if by_head else first]
+            if listed and member + 1 < members and scratch.ends[member + 2] > scratch.ends[member + 1]:
+                prefetch_floats(scan.queries.centred[visits[sequence[first + member + 1]].query], scan.problem.rows.d)
+            rejected += _finish_visit(scan, number, visit, member, by_head, scratch.ends[members] if listed else -1)
+            if by_head and (member % GROUP == GROUP - 1 or member == members - 1):
+                pairs = (member % GROUP + 1) * scan.segment.blocks[number].rows
+                width_class = visits[sequence[first + member - member % GROUP]].width_class
+                learn_width(scan, width_class, pairs, scratch.group_widths[member // GROUP], rejected)
+                rejected = 0
+        first += members
 
 
 @step
-def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_head: bool) -> int:
+def _filter_by_head(scan: Scan, number: int, first: int, members: int, packed: int, listing: bool) -> int:
+    """Multiply some visitors with the head, of which `packed` columns are there. Return how many are there then."""
+    scratch, widest = scan.scratch, packed
+    for member in range(0, members, GROUP):
+        widest = max(widest, scratch.group_widths[member // GROUP])
+    if widest > packed:
+        pack_head(scan, number, packed, widest)
+    multiply_head(scan, number, first, members, not listing)
+    for member in range(members):
+        _clear_padding(scan.segment.blocks[number], scratch.live[member])
+        if listing:
+            scratch.ends[member + 1] = list_survivors(scan, number, scratch.live[member], scratch.ends[member])
+    return widest
+
+
+@step
+def _clear_padding(block: np.record, live: np.ndarray) -> None:
+    live[block.strips - 1] &= low_bits(block.rows - (block.strips - 1) * STRIP)
+
+
+@step
+def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_head: bool, listed: int) -> int:
     """Take a query through what is left of the stages. Return how many of its survivors were needless.
 
-    A query with no threshold yet is seeded first: the rows with the lowest bounds are refined, until it has one.
+    `listed` is the number of survivors in `slots`, or -1 if the query's are not listed yet. A query with no threshold
+    is seeded first: the rows with the lowest bounds are refined, until it has one.
     """
-    block, live, k = scan.segment.blocks[number], scan.scratch.live[member], scan.collector.k
+    scratch, block, k = scan.scratch, scan.segment.blocks[number], scan.collector.k
+    live, start, stop = scratch.live[member], scratch.ends[member], scratch.ends[member + 1]
     if not by_head:
-        begin_columns(scan, number, visit)
-    live[block.strips - 1] &= -1 if block.rows % STRIP == 0 else (1 << block.rows % STRIP) - 1
+        begin_columns(scan, number)
+        _clear_padding(block, live)
     read, seeds, rejected = stored_width(scan) if by_head else 0, 2 * k, 0
     while True:
-        seeding = 0 < seeds < 2 * block.rows and scan.collector.thresholds[visit.query] == np.inf
-        stop = min(scan.tuning.seed_width & -WORD, stored_width(scan)) if seeding else stored_width(scan)
-        if not by_head and (read < stop or not seeding):
-            read_columns(scan, number, visit, read, stop, seeding)
-            read = stop
+        seeding = listed < 0 < seeds < 2 * block.rows and scan.collector.thresholds[visit.query] == np.inf
+        width = min(scan.tuning.seed_width & -WORD, stored_width(scan)) if seeding else stored_width(scan)
+        if not by_head and (read < width or not seeding):
+            read_columns(scan, number, visit, read, width, seeding)
+            read = width
         if seeding:
-            _take_lowest(scan.scratch.bounds[member], block.strips, seeds, live, scan.scratch.live[GROUP])
-        rejected += refine(scan, number, visit, scan.scratch.live[GROUP if seeding else member])
+            _take_lowest(scratch.bounds[member], block.strips, seeds, live, scratch.live[MEMBERS])
+        if listed < 0:
+            start, stop = 0, list_survivors(scan, number, scratch.live[MEMBERS if seeding else member], 0)
+        rejected += refine(scan, number, visit, start, stop, max(listed, stop))
         if not (seeding and update_radius(scan, number, visit)):
             break
         if by_head:
-            _test_again(scan, number, visit, scan.scratch.bounds[member], live)
+            _test_again(scan, number, visit, scratch.bounds[member], live)
         seeds *= 2
 
     progress, task = scan.state.progress[visit.query], scan.task

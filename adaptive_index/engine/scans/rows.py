@@ -13,7 +13,7 @@ from ..kernels.scoring import prefetch_row, rows_ahead, score
 from ..kernels.simd import LANES, Lanes
 from ..layout.format import ROW_TRAILER, STRIP
 from ..metric import L1
-from .bounds import score_range, update_radius, write_offset
+from .bounds import offset_at, score_range, update_radius
 from .state import Scan, Task
 
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
@@ -25,31 +25,50 @@ def _is_wanted(task: Task, position: int) -> bool:
 
 
 @step
-def refine(scan: Scan, number: int, visit: np.record, masks: np.ndarray) -> int:
-    """Make candidates of the rows whose bits are set, unless their row codes rule them out. Return how many were."""
+def list_survivors(scan: Scan, number: int, masks: np.ndarray, count: int) -> int:
+    """Move the set bits to `slots`, after its first `count`. Return how many it then holds."""
+    block, task, ids, slots = scan.segment.blocks[number], scan.task, scan.segment.ids, scan.scratch.slots
+    for first in range(0, block.strips, 64):
+        strips = simd.not_zero(simd.load(masks, first, 64)) & low_bits(min(block.strips - first, 64))
+        while strips:  # one loop over strips and bits, since the end of an inner one could not be predicted
+            strip = np.uint64(first + simd.lowest_bit(strips))
+            bits = masks[strip]
+            slot = slots[np.uint64(count)] = np.int64(strip) * STRIP + simd.lowest_bit(bits)
+            masks[strip] = bits = bits & bits - 1
+            strips &= strips - (bits == 0)
+            count += len(task.allowed) == 0 or _is_wanted(task, ids[block.first_strip * STRIP + slot])
+    return count
+
+
+@step
+def low_bits(count: int) -> int:
+    return -1 if count == 64 else (1 << count) - 1
+
+
+@step
+def refine(scan: Scan, number: int, visit: np.record, start: int, stop: int, listed: int) -> int:
+    """Make candidates of `slots[start:stop]`, unless their row codes rule them out. Return how many were.
+
+    The slots after them, up to `listed`, are other queries', and are refined next.
+    """
     segment, state, task, collector, slots = scan.segment, scan.state, scan.task, scan.collector, scan.scratch.slots
     block, query, d, progress = segment.blocks[number], visit.query, scan.problem.rows.d, state.progress[visit.query]
-    has_codes, count = len(segment.row_codes) > 0, 0
-    for strip in range(block.strips):
-        bits = masks[strip]
-        while bits:
-            slot = slots[np.uint64(count)] = strip * STRIP + simd.lowest_bit(bits)
-            bits &= bits - 1
-            count += len(task.allowed) == 0 or _is_wanted(task, segment.ids[block.first_strip * STRIP + slot])
+    has_codes, count = len(segment.row_codes) > 0, stop - start
     if count == 0:
         return 0
     first_slot, offset, ahead, taken = block.first_strip * STRIP, scan.scratch.offset, 2 + 2048 // (d + 128), 0
     is_l1, widening = scan.problem.kind == L1, 1 / (1 - scan.allow.relative)
     if has_codes:
-        write_offset(scan.queries.centred[query], segment.gains[number], segment.centres[number], offset)
-        for i in range(min(ahead, count)):
+        for i in range(min(ahead, listed) if start == 0 else 0):
             _prefetch_codes(segment.row_codes, first_slot + slots[i], d)
+        for j in range(0, d, LANES):
+            simd.store(offset, j, offset_at(scan, number, query, j))
         collector.counters[REFINED] += count
         collector.counters[READ] += count * d
-    for i in range(count):
+    for i in range(start, stop):
         slot, low, high = first_slot + slots[i], -np.inf, np.inf
         if has_codes:
-            if i + ahead < count:
+            if i + ahead < listed:
                 _prefetch_codes(segment.row_codes, first_slot + slots[i + ahead], d)
             if is_l1:  # two copies of the loop, each with its terms fixed
                 distance, error = _coded_distance(segment.row_codes, slot, d, offset, True)
@@ -71,7 +90,7 @@ def refine(scan: Scan, number: int, visit: np.record, masks: np.ndarray) -> int:
                 if highest < collector.thresholds[query]:
                     collector.thresholds[query] = highest
                     update_radius(scan, number, visit)
-        if progress.candidates == state.candidates.shape[1] or (i == count - 1 and not has_codes):
+        if progress.candidates == state.candidates.shape[1] or (i == stop - 1 and not has_codes):
             taken -= verify(scan, query, state.candidates.shape[1] // 2 if has_codes else 0) * (not has_codes)
     progress.wasted += (count - taken) * task.refining_cost * has_codes
     return count - taken

@@ -16,7 +16,6 @@ from ..kernels.arrays import (
     Ints,
     LongMatrix,
     Longs,
-    UnsignedShorts,
     aligned_zeros,
 )
 from ..kernels.collecting import Collector
@@ -27,6 +26,8 @@ from ..layout.format import LARGEST_BLOCK, STRIP, WIDEST, Segment
 from ..tuning import ScanTuning
 
 GROUP = 6  # queries that are multiplied with a head at once
+MEMBERS = 8 * GROUP  # queries that are multiplied with a strip while it is in the first-level cache
+LIVE_STRIDE = LARGEST_BLOCK // 8 + 64  # bytes; padded, or all queries would share a few sets of the cache
 WIDTH_CLASSES = 32
 WORDS_STRIDE = WIDEST // 4 + LANES  # a constant, so that one register addresses the words of a whole group
 
@@ -49,7 +50,6 @@ VISIT = np.dtype(
         ("square", np.float64),  # of its offset
         ("rounding", np.float64),  # how far float32 can have moved the offset
         ("radius", np.float64),  # no row of the answer is further from it
-        ("full_distance", np.float64),  # what a lone query's 16-bit sums must hold; squared, but for L1
         ("width_class", np.int64),
     ]
 )
@@ -83,6 +83,7 @@ class QueryState(NamedTuple):
     visits: Annotated[np.ndarray, VISIT, 1]  # those of the block in hand
     sequence: IntMatrix  # (2, queries): the queries that want any of 16 blocks, and the visits by falling width
     wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
+    squares: FloatMatrix  # (queries, 16): of their offsets from the 16 blocks in hand
     nearness: Floats  # (padded blocks,), for the query in hand
     ordered_points: FloatMatrix  # the points with their columns in the shared order, once a head needs them
     upper_bounds: DoubleMatrix  # (queries, k): a heap of the lowest so far, with the highest first
@@ -93,28 +94,31 @@ class QueryState(NamedTuple):
 class Scratch(NamedTuple):
     """Working memory for the block in hand. It lasts from one search to the next."""
 
-    live: LongMatrix  # (GROUP + 1, strips): for each query of a group, a bit for each slot that is not ruled out
+    live: LongMatrix  # (MEMBERS + 1, strips): for each query in hand, a bit for each slot that is not ruled out
     live_bytes: ByteMatrix  # the same memory
     bounds: FloatMatrix  # (GROUP, slots): lower bounds, kept only while a query has no threshold
-    sums: UnsignedShorts  # per slot: a lone query's distance so far
+    sums: Ints  # for each slot of the active strips: a lone query's distance so far
     runs: Longs  # per strip: the first strip of its run
-    run_totals: DoubleMatrix  # (strips, 2): the query's coding error so far, and what clipping it hides
+    clipped: Doubles  # per run: how far the query lies outside the range of the codes, in the columns so far
     row_terms: Floats  # per slot: the part of a head's bound that is the same for every query
     rest_squares: Floats  # per slot: the squared length of the columns after the head
     active: Longs  # the strips that a lone query goes on reading
-    slots: Ints  # survivors
+    slots: Ints  # survivors, query after query
+    ends: Longs  # (MEMBERS + 1,): zero, and then where each query's end
     offset: Floats  # (padded d,): the query's offset, unrotated
     gathered: Floats  # the query's offset in the columns in hand
     ordered_centre: Floats  # the block's centre in the head's columns
     lines: Longs  # where each column starts in the block, in the order of reading
-    words: Ints  # (GROUP * WORDS_STRIDE,): the queries' codes
-    starts: IntMatrix  # (runs, GROUP): where a head's sums start, to cancel the rows' bias
+    words: Ints  # (MEMBERS * WORDS_STRIDE,): the queries' codes
+    starts: IntMatrix  # (runs, MEMBERS): where a head's sums start, to cancel the rows' bias
     head: Ints  # packed words
     rest_lengths: Floats  # for each 16 columns of the head and each slot: the length of the columns after them
     slot_run_squares: Ints  # per slot: the sum of its squared codes in the head's last run
     run_squares: Floats  # for each 16 columns of the head: the largest such sum up to there
-    factors: FloatMatrix  # (8, LANES): per query of a group, the numbers that turn its sums into bounds
+    factors: FloatMatrix  # (8, MEMBERS): per query, the numbers that turn its sums into bounds
     widths: Floats  # (WIDTH_CLASSES,): the head's width for each class of visit
+    lessons: Longs  # (WIDTH_CLASSES,): how many groups of queries that was learnt from
+    group_widths: Longs  # (MEMBERS / GROUP,)
     class_starts: Longs  # (WIDTH_CLASSES + 1,)
 
 
@@ -139,6 +143,7 @@ def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
         np.empty(queries, VISIT),
         np.empty((2, queries), np.int32),
         np.empty((blocks // LANES, queries), np.uint16),
+        np.empty((queries, LANES), np.float32),
         np.empty(blocks, np.float32),
         np.empty((queries, segment.rotated_centres.shape[1]), np.float32),
         np.empty((queries, k)),
@@ -160,29 +165,32 @@ def thread_scratch(d: int) -> Scratch:
 
 def _new_scratch(d: int) -> Scratch:
     slots, strips = LARGEST_BLOCK, LARGEST_BLOCK // STRIP
-    live = aligned_zeros((GROUP + 1, strips), np.int64)
+    live = aligned_zeros((MEMBERS + 1, LIVE_STRIDE // 8), np.int64)
     return Scratch(
         live=live,
         live_bytes=live.view(np.int8),
         bounds=aligned_zeros((GROUP, slots + LANES), np.float32),
-        sums=aligned_zeros(slots, np.uint16),
+        sums=aligned_zeros(slots + STRIP, np.int32),
         runs=aligned_zeros(strips, np.int64),
-        run_totals=aligned_zeros((strips, 2), np.float64),
+        clipped=aligned_zeros(strips, np.float64),
         row_terms=aligned_zeros(slots, np.float32),
         rest_squares=aligned_zeros(slots, np.float32),
-        active=aligned_zeros(strips + 1, np.int64),
-        slots=aligned_zeros(slots + 1, np.int32),
+        active=aligned_zeros(2 * strips, np.int64),
+        slots=aligned_zeros(MEMBERS * slots + 1, np.int32),
+        ends=aligned_zeros(MEMBERS + 1, np.int64),
         offset=aligned_zeros(d, np.float32),
         gathered=aligned_zeros(d + LANES, np.float32),
         ordered_centre=aligned_zeros(d, np.float32),
         lines=aligned_zeros(d, np.int64),
-        words=aligned_zeros(GROUP * WORDS_STRIDE, np.int32),
-        starts=aligned_zeros((d // LANES, GROUP), np.int32),
+        words=aligned_zeros(MEMBERS * WORDS_STRIDE, np.int32),
+        starts=aligned_zeros((d // LANES, MEMBERS), np.int32),
         head=aligned_zeros(slots * (d // 4 + 1), np.int32),
         rest_lengths=aligned_zeros(d // LANES * slots, np.float32),
         slot_run_squares=aligned_zeros(slots, np.int32),
         run_squares=aligned_zeros(d // LANES, np.float32),
-        factors=aligned_zeros((8, LANES), np.float32),
+        factors=aligned_zeros((8, MEMBERS), np.float32),
         widths=aligned_zeros(WIDTH_CLASSES, np.float32),
+        lessons=aligned_zeros(WIDTH_CLASSES, np.int64),
+        group_widths=aligned_zeros(MEMBERS // GROUP, np.int64),
         class_starts=aligned_zeros(WIDTH_CLASSES + 1, np.int64),
     )
