@@ -123,12 +123,25 @@ class Search:
             if collector.counters[HITS] <= len(collector.hits):
                 found.append(self._sorted_hits(collector, dtype))
                 start, size = start + count, size * (2 if 4 * collector.counters[HITS] < most else 1)
-            elif capacity < most or count == 1:
-                capacity = 16 * capacity if count == 1 else most
+            elif capacity < most:
+                capacity = most
+            elif count == 1:
+                found.append(self._find_very_many(problem, threshold, parts, dtype))
+                start += 1
             else:
                 certain = most // self.selected
                 size = certain if certain >= 16 else max(count // 4, 1)
         return found
+
+    def _find_very_many(self, problem: Problem, threshold: float, parts: int, dtype: type) -> Hits:
+        """Scan plainly for one query, as many rows at a time as there is room for hits."""
+        most, pieces = self.context.tuning.chunk_hits, []
+        for first in range(0, len(self.rows), most):
+            collector = new_collector(1, 0, threshold, self.stop, np.empty(most, HIT))
+            self._scan_plainly(problem, _FIRST_QUERY, Span(first, min(first + most, len(self.rows))), collector, parts)
+            pieces.append(self._sorted_hits(collector, dtype))
+        counts, scores, ids = map(np.concatenate, zip(*pieces, strict=True))
+        return Hits(counts.sum(keepdims=True), scores, ids)
 
     def _sorted_hits(self, collector: Collector, dtype: type) -> Hits:
         hits, sign = collector.hits[: collector.counters[HITS]], self.context.metric.sign
@@ -205,11 +218,12 @@ class Search:
         queries = Queries(centred, points, lengths, orders, shared_order, np.zeros(count, np.bool_))
         flags, costs = allowed_flags(self.allowed, len(self.rows)), (planner.refining_cost, planner.verifying_cost)
         budget = planner.survivor_budget(count, layout.covered) / parts
+        reserve = planner.plain_cost(1, layout.covered) / parts if count > 1 else 0.0
 
         def scan_part(part: int, findings: Collector) -> None:
             scratch = thread_scratch(problem.rows.d)
             for placed in layout.segments:
-                task = Task(placed.first, flags, basis.scale, basis.lead, part, parts, budget, *costs)
+                task = Task(placed.first, flags, basis.scale, basis.lead, part, parts, budget, reserve, *costs)
                 state = new_query_state(placed.segment, count, collector.k)
                 scan_segment(Scan(problem, placed.segment, queries, task, state, scratch, findings, allow, tuning.scan))
 

@@ -6,6 +6,8 @@ every run. asv_bench/targets/tuning.py measures them, and tries the other number
 
 from typing import NamedTuple
 
+from .layout.format import LARGEST_BLOCK
+
 
 class Cost(NamedTuple):
     """The time for one row is `fixed + per_column * d`."""
@@ -20,12 +22,12 @@ class Cost(NamedTuple):
 class ScanTuning(NamedTuple):
     """The numbers that the pruned scan's kernel takes."""
 
-    fewest_for_head: int = 3  # queries in one block; fewer read its columns one by one
-    head_row_cost: float = 50.0  # of a surviving row, in multiply-adds of the head for each of its d + 128 columns
-    survivor_share: float = 0.15  # a head is widened until its survivors take this share of its own time
+    fewest_for_head: int = 5  # queries in one block; fewer read its columns one by one
+    head_row_cost: float = 8.0  # multiply-adds of a head in the time that a lone query reads one byte
+    survivor_share: float = 0.35  # a narrow head is widened until its survivors take this share of its own time
     width_rate: float = 0.01  # how much one group of queries changes that width
     least_pass: int = 8  # columns that a lone query reads between tests
-    survivors_for_head: float = 0.5  # of the time for all columns; if more goes on survivors, a lone query takes heads
+    survivors_for_head: float = 1.2  # of the time for all columns; if more goes on survivors, a lone query takes heads
     pass_overhead: int = 8  # columns that could be read in the time of a pass's test
     seed_width: int = 64  # columns that are read to choose the first rows to score
     row_overhead: int = 400  # bytes of columns that could be read in the time that it takes to reach one row's codes
@@ -40,8 +42,8 @@ class Tuning(NamedTuple):
     streaming: Cost = Cost(2, 0.2)  # reading it from memory
     summing: Cost = Cost(2, 0.04)  # one more query against a row that is in cache
     multiplying: Cost = Cost(0.2, 0.02)  # each query of the plain scan's matrix product
-    refining: Cost = Cost(12, 0.05)  # scoring it on its row codes
-    verifying: Cost = Cost(25, 0.25)  # scoring it in float64
+    refining: Cost = Cost(12, 0.08)  # scoring it on its row codes
+    verifying: Cost = Cost(25, 0.4)  # scoring it in float64
     transcendental: Cost = Cost(300, 20)  # the same under a metric with powers or logarithms
     uncompiled_streaming: Cost = Cost(30, 1.0)
     uncompiled_multiplying: Cost = Cost(2, 0.025)
@@ -82,11 +84,14 @@ class Tuning(NamedTuple):
     chunk_hits: int = 2**20
     # The layout
     narrow_block: int = 512  # rows, for up to 8 columns: boxes rule out most of such blocks
-    block: int = 2048
+    block: int = 2048  # rows, at least, for more columns
+    block_growth: float = 14.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
     scan: ScanTuning = ScanTuning()
 
-    def block_rows(self, width: int) -> int:
-        return self.narrow_block if width <= 8 else self.block
+    def block_rows(self, width: int, rows: int) -> int:
+        if width <= 8:
+            return self.narrow_block
+        return int(min(max(self.block, self.block_growth * rows**0.5), LARGEST_BLOCK))
 
 
 TUNING = Tuning()

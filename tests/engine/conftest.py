@@ -13,7 +13,7 @@ def tune(monkeypatch):
 @pytest.fixture
 def small_blocks(tune):
     """Let a few hundred rows fill several blocks, and let threads share the smallest job."""
-    tune(narrow_block=150, block=150, thread_handover=1e-3)
+    tune(narrow_block=150, block=150, block_growth=0, thread_handover=1e-3)
 
 
 @pytest.fixture

@@ -47,8 +47,8 @@ class Builder(NamedTuple):
         points, usable = self._clustering_points(basis, d, first, count)
         if self.stop[0]:
             return None
-        most = self.tuning.block_rows(basis.width)
-        blocks = split_into_blocks(points, np.flatnonzero(usable), most, self.threads, self.stop)
+        sizes = self.tuning.narrow_block, self.tuning.block_rows(basis.width, count)
+        blocks = split_into_blocks(points, np.flatnonzero(usable), *sizes, self.threads, self.stop)
         del points
         blocks = [ids for ids in blocks if len(ids)]
         segment = empty_segment([len(ids) for ids in blocks], d, basis.width, len(basis.lead), basis.unit_queries)

@@ -11,25 +11,40 @@ from ..kernels.simd import LANES
 from ..threads import run
 from .format import STRIP
 
-_SAMPLE = 256
+_SAMPLE, _TRIAL_SAMPLE = 256, 64
+_DISTINCT = 0.75  # of a group's variance is left within its two parts
 _POWER_STEPS, _TWO_MEANS_STEPS = 2, 3
 
 
 def split_into_blocks(
-    points: np.ndarray, ids: np.ndarray, most: int, threads: int, stop: np.ndarray
+    points: np.ndarray, ids: np.ndarray, small: int, most: int, threads: int, stop: np.ndarray
 ) -> list[np.ndarray]:
-    """Return groups of at most `most` ids, each in ascending order. Cuts follow gaps in the data, so sizes vary."""
+    """Return groups of at most `most` ids, each in ascending order. Cuts follow gaps in the data, so sizes vary.
+
+    A group of more than `small` is also split if it falls into distinct parts, which could not share one step.
+    """
 
     def split(group: np.ndarray) -> list[np.ndarray]:
-        return [group] if len(group) <= most else np.split(group, [_split(points, group, 1, len(group))])
+        if len(group) > most or (len(group) > small and _has_distinct_parts(points, group)):
+            return np.split(group, [_split(points, group, 1, len(group))])
+        return [group]
 
-    groups = [ids]
-    while max(map(len, groups)) > most:
-        halves = run(split, groups, threads, stop)
+    blocks, groups = [], [ids]
+    while groups:
+        parts = run(split, groups, threads, stop)
         if stop[0]:
             return []
-        groups = [half for both in halves for half in both]
-    return groups
+        blocks += [some[0] for some in parts if len(some) == 1]
+        groups = [half for some in parts if len(some) == 2 for half in some]
+    return blocks
+
+
+@np.errstate(all="ignore")
+def _has_distinct_parts(points: np.ndarray, ids: np.ndarray) -> bool:
+    few = ids[:: 1 + len(ids) // _TRIAL_SAMPLE].copy()
+    cut = _split(points, few, 1, len(few))
+    whole, left, right = (len(some) * points[some].var(axis=0).sum() for some in (few, few[:cut], few[cut:]))
+    return bool(left + right < _DISTINCT * whole)
 
 
 def order_into_strips(points: np.ndarray, ids: np.ndarray) -> None:

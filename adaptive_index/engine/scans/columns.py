@@ -94,6 +94,13 @@ def prefetch_block(scan: Scan, number: int, query: int) -> None:
 
 
 @step
+def row_cost(scan: Scan) -> int:
+    """Return how many bytes of columns can be read in the time that one survivor takes."""
+    d, overhead = scan.problem.rows.d, scan.tuning.row_overhead
+    return d + overhead if len(scan.segment.row_codes) else 4 * d + 2 * overhead
+
+
+@step
 def _order_of(scan: Scan, query: int) -> int:
     return query if len(scan.queries.orders) > 1 else 0
 
@@ -142,7 +149,6 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
     block, progress, is_l1 = segment.blocks[number], scan.state.progress[visit.query], scan.problem.kind == L1
     order, all_scales = scan.queries.orders[_order_of(scan, visit.query)], segment.strips[block.first_strip :]
     live, active, ahead = scratch.live[0], scratch.active, tuning.strips_ahead
-    row_cost = scan.problem.rows.d * (1 if len(segment.row_codes) else 4) + tuning.row_overhead
     first_test = stop if for_seeding else start if start else min(progress.first_test, stop)
     # After seeding, the first pass reads nothing and only tests.
     count, end = block.strips, start if start else _pass_end(scan, start, stop, first_test)
@@ -154,7 +160,7 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
         columns_read = min(end, len(order)) - min(start, len(order))
         scan.collector.counters[READ] += _rows_in(active, count, block.rows) * columns_read
         next_end = _pass_end(scan, end, stop, first_test)
-        most_rows = (next_end - end + tuning.pass_overhead) * STRIP // row_cost if end < stop else STRIP
+        most_rows = (next_end - end + tuning.pass_overhead) * STRIP // row_cost(scan) if end < stop else STRIP
         has_sums, run, kept, limit, unit = start > 0 or block.has_lifts, -1, 0, 0, 0.0
         for i in range(count):
             strip = active[np.uint64(i)]

@@ -14,7 +14,7 @@ from ..kernels.simd import LANES, Lanes
 from ..layout.allowances import Allowances
 from ..layout.format import STRIP, WORD
 from .bounds import query_terms, rest_length
-from .columns import column_at, load_lines, locate_columns, prefetch_floats, prefetch_strip
+from .columns import column_at, load_lines, locate_columns, prefetch_floats, prefetch_strip, row_cost
 from .state import GROUP, LIVE_STRIDE, MEMBERS, WIDTH_CLASSES, WORDS_STRIDE, Scan
 
 _CHUNK = 16  # columns; a head is packed, and ends, at multiples of this
@@ -23,6 +23,7 @@ _RUN = 64 if HAS_SHORT_SUMS else 2**20
 _LARGEST_SHORT = 32_700
 _EPILOGUE = 16  # turning sums into bounds takes as long as this many columns
 SEEDING = 0  # the width class of queries that have no threshold yet
+_SPEED = 1.0 if TILE_LANES == 64 else 0.4  # of the multiplying, beside that with AVX-512 VNNI
 _LEAST_STEP = 2.0**-60
 _FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)  # the columns of a short sum's first half
 
@@ -37,10 +38,11 @@ def stored_width(scan: Scan) -> int:
 
 @step
 def reset_widths(scan: Scan) -> None:
+    """Guess the widths. A radius that reaches halfway to a typical row, by their squares, needs every column."""
     for width_class in range(WIDTH_CLASSES):
-        scan.scratch.widths[width_class] = max(_CHUNK, stored_width(scan) / 2)
+        share = (WIDTH_CLASSES - width_class) / (WIDTH_CLASSES - 2)
+        scan.scratch.widths[width_class] = max(_CHUNK, stored_width(scan) * min(2 * share, 1.0) ** 2)
         scan.scratch.lessons[width_class] = 0
-    scan.scratch.widths[SEEDING] = stored_width(scan)
 
 
 @step
@@ -82,10 +84,12 @@ def choose_widths(scan: Scan, first: int, most: int) -> int:
 def learn_width(scan: Scan, width_class: int, pairs: int, width: int, rejected: int) -> None:
     """Move a class's width towards that at which needless survivors take their share of the time."""
     tuning = scan.tuning
-    share = rejected * (scan.problem.rows.d + 128) * tuning.head_row_cost / (4 * pairs * (width + _EPILOGUE))
+    share = rejected * row_cost(scan) * tuning.head_row_cost * _SPEED / (pairs * (width + _EPILOGUE))
+    # Survivors thin out slowly after the first few columns, and fast near the last.
+    due = tuning.survivor_share * (1 - 0.8 * width / stored_width(scan))
     scan.scratch.lessons[width_class] += 1
     rate = max(tuning.width_rate, 1 / (8 + scan.scratch.lessons[width_class]))
-    changed = scan.scratch.widths[width_class] * (1 + rate * (share / tuning.survivor_share - 1))
+    changed = scan.scratch.widths[width_class] * (1 + rate * (share / due - 1))
     scan.scratch.widths[width_class] = min(max(changed, _CHUNK), 2 * width, stored_width(scan) + _CHUNK)
 
 

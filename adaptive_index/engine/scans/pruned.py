@@ -12,7 +12,7 @@ from ..kernels.simd import LANES
 from ..layout.format import STRIP, WORD
 from ..metric import L1
 from .bounds import offset_square, open_visit, update_radius
-from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns
+from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns, row_cost
 from .head import SEEDING, choose_widths, learn_width, multiply_head, pack_head, reset_widths, sort_by_width, stored_width
 from .routing import NOT_STARTED, plan_round
 from .rows import list_survivors, low_bits, offer_copies, refine, verify
@@ -34,6 +34,7 @@ def scan_segment(whole: Scan) -> None:
         if np.isnan(scan.queries.lengths[query]):
             given_up[query] = True
     reset_widths(scan)
+    scan.scratch.reserve[0] = scan.task.reserve
 
     # Small rounds tighten the thresholds sooner, but bring fewer queries to each block. A radius needs none.
     least_quota = tuning.shared_visits * blocks // queries if queries >= tuning.fewest_for_head else 0
@@ -80,7 +81,7 @@ def _visit_blocks(scan: Scan, group: int) -> None:
 @step
 def _visit_block(scan: Scan, number: int, count: int) -> None:
     visits, sequence, scratch = scan.state.visits, scan.state.sequence[1], scan.scratch
-    by_head = count >= scan.tuning.fewest_for_head
+    by_head = count >= scan.tuning.fewest_for_head * (1 if stored_width(scan) > 8 else 3)
     if count and not by_head and scan.state.progress[visits[0].query].head_visits > 0:
         scan.state.progress[visits[0].query].head_visits -= 1
         by_head = True
@@ -159,14 +160,24 @@ def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_hea
             _test_again(scan, number, visit, scratch.bounds[member], live)
         seeds *= 2
 
-    progress, task = scan.state.progress[visit.query], scan.task
-    row_cost = scan.problem.rows.d + scan.tuning.row_overhead
-    if not by_head and rejected * row_cost > scan.tuning.survivors_for_head * block.rows * stored_width(scan) and seeds == 2 * k:
-        progress.head_visits = 8
-    due = scan.tuning.first_share + (1 - scan.tuning.first_share) * progress.visited / progress.blocks
-    if progress.wasted > task.budget * due + 4 * k * task.verifying_cost and progress.visited < progress.blocks:
-        scan.queries.given_up[visit.query] = True
+    affordable = scan.tuning.survivors_for_head * block.rows * stored_width(scan)
+    if not by_head and seeds == 2 * k and rejected * row_cost(scan) > affordable:
+        scan.state.progress[visit.query].head_visits = 8
+    _check_budget(scan, visit.query)
     return rejected
+
+
+@step
+def _check_budget(scan: Scan, query: int) -> None:
+    """Give a query up if its survivors cost more than the plain scan would."""
+    progress, task, first_share = scan.state.progress[query], scan.task, scan.tuning.first_share
+    due = task.budget * (first_share + (1 - first_share) * progress.visited / progress.blocks)
+    excess = progress.wasted - due - 4 * scan.collector.k * task.verifying_cost
+    if excess > 0 and progress.visited < progress.blocks:
+        progress.wasted -= excess
+        scan.scratch.reserve[0] -= excess
+        if scan.scratch.reserve[0] < 0:
+            scan.queries.given_up[query] = True
 
 
 @step

@@ -74,6 +74,7 @@ class Task(NamedTuple):
     part: int  # it takes the blocks whose number is `part` modulo `parts`
     parts: int
     budget: float  # nanoseconds: wasting this much on survivors costs a query as much as the plain scan
+    reserve: float  # that all queries together may waste beyond it, since the plain scan of even one reads every row
     refining_cost: float
     verifying_cost: float
 
@@ -104,6 +105,7 @@ class Scratch(NamedTuple):
     rest_squares: Floats  # per slot: the squared length of the columns after the head
     active: Longs  # the strips that a lone query goes on reading
     slots: Ints  # survivors, query after query
+    reserve: Doubles  # (1,): what is left of the task's
     ends: Longs  # (MEMBERS + 1,): zero, and then where each query's end
     offset: Floats  # (padded d,): the query's offset, unrotated
     gathered: Floats  # the query's offset in the columns in hand
@@ -137,7 +139,7 @@ class Scan(NamedTuple):
 
 
 def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
-    blocks, capacity = len(segment.gains), 2 * k + 128
+    blocks, capacity = len(segment.gains), 2 * k + 128 + segment.centres.shape[1] // 4
     return QueryState(
         np.empty(queries, PROGRESS),
         np.empty(queries, VISIT),
@@ -177,6 +179,7 @@ def _new_scratch(d: int) -> Scratch:
         rest_squares=aligned_zeros(slots, np.float32),
         active=aligned_zeros(2 * strips, np.int64),
         slots=aligned_zeros(MEMBERS * slots + 1, np.int32),
+        reserve=aligned_zeros(1, np.float64),
         ends=aligned_zeros(MEMBERS + 1, np.int64),
         offset=aligned_zeros(d, np.float32),
         gathered=aligned_zeros(d + LANES, np.float32),
