@@ -1,28 +1,31 @@
-"""How the engine calls numpy's BLAS: on a stated number of threads, and never across a fork."""
+"""How the engine calls numpy's BLAS: on a stated number of threads, with room to work in, and never across a fork."""
 
 import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, TypeVarTuple
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .forks import between_forks
 from .interrupts import run_to_the_end
+from .memory import MEGABYTE, require_room
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
+# Found at import, since in some versions the search deadlocks with another thread that is loading a library.
+# A BLAS built on OpenMP, such as faiss's own, is left alone: its limit is the caller's OpenMP setting.
+_LIBRARIES = [
+    library
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers
+    if getattr(library, "threading_layer", None) != "openmp"
+]
+
 _lock = threading.Lock()  # only ever held between forks
 _holders: set[object] = set()
-_usual_limits: list[tuple[Any, int]] = []  # while there are holders
-
-
-@cache
-def _libraries() -> list[Any]:
-    # A BLAS built on OpenMP, such as faiss's own, is left alone: its limit is the caller's OpenMP setting.
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [library for library in libraries if getattr(library, "threading_layer", None) != "openmp"]
+_limits: dict[Any, tuple[int, int]] = {}  # while there are holders: each library's usual limit, and the present one
 
 
 def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -33,20 +36,46 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
         with _lock:
             _holders.discard(ticket)
             if not _holders:
-                for library, limit in _usual_limits:
-                    library.set_num_threads(limit)
-                _usual_limits.clear()
+                for library, (usual, ours) in _limits.items():
+                    if library.num_threads == ours:  # or else the program has set one of its own since
+                        library.set_num_threads(usual)
+                _limits.clear()
 
     def limited() -> Result:
         try:
             with _lock:
                 _holders.add(ticket)
-                if not _usual_limits:
-                    _usual_limits[:] = [(library, library.num_threads) for library in _libraries()]
-                for library in _libraries():
-                    library.set_num_threads(count)
+                for library in _LIBRARIES:
+                    usual = _limits[library][0] if library in _limits else library.num_threads
+                    _limits[library] = usual, min(usual, count)
+                    library.set_num_threads(min(usual, count))
+            _require_working_room()
             return work(*arguments)
         finally:
             run_to_the_end(leave)
 
     return between_forks(limited)
+
+
+def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return `left @ right.T`, without BLAS if there is no room for that."""
+    products = np.empty((len(left), len(right)), left.dtype)
+    try:
+        between_forks(_require_working_room)
+    except MemoryError:
+        return np.einsum("ik,jk->ij", left, right, out=products)
+    return between_forks(np.matmul, left, right.T, products)
+
+
+def _require_working_room() -> None:
+    """OpenBLAS ends the process if an allocation fails."""
+    _allocate_buffer()
+    require_room(4 * MEGABYTE)
+
+
+@cache
+def _allocate_buffer() -> None:
+    """The first large product allocates a buffer of 32 MB, which later ones use again."""
+    square = np.zeros((160, 160), np.float32)
+    require_room(72 * MEGABYTE)
+    np.matmul(square, square)

@@ -126,10 +126,7 @@ class Engine:
 
     def own_layout(self) -> None:
         """Replace a restored layout by a copy, so that the stored arrays may change."""
-        self._preparer.cancel()
-        layout, self._preparer.layout = self._preparer.layout, None
-        with suppress(MemoryError):
-            self._preparer.layout = layout and layout.copy()
+        self._preparer.own_layout()
 
     def search(
         self,

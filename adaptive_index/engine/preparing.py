@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,11 +48,10 @@ class _Build:
         self.process = os.getpid()
         self.owner: object = None
         self.reading = threading.Lock()
-        self.was_displaced = False  # by a search that repays a build of its own
+        self.was_displaced = False  # ended although it is still wanted, as by a search that repays its own
         self.count: int | None = None
-        self.moves: tuple[np.ndarray, np.ndarray] | None = (
-            None  # each row's position now, and whether it is still there
-        )
+        # After a removal: each row's position now, and whether it is still there.
+        self.moves: tuple[np.ndarray, np.ndarray] | None = None
 
     def wait(self) -> None:
         while not self.stop[0]:
@@ -80,9 +80,8 @@ class _Build:
             positions, present = (array[wanted] for array in self.moves)
             if not present.any():
                 return np.zeros((len(wanted), rows.shape[1]), rows.dtype)
-            return _take(
-                rows, np.where(present, positions, positions[present.argmax()])
-            )  # a stand-in for each that went
+            stand_in = positions[present.argmax()]  # for each row that went
+            return _take(rows, np.where(present, positions, stand_in))
 
         return self.with_rows(copy) if self.borrows else self.lend(copy)
 
@@ -122,6 +121,15 @@ class Preparer:
             with build.reading:
                 pass
 
+    def own_layout(self) -> None:
+        """Replace the layout by a copy. A build that would keep parts of the old one starts again."""
+        if build := self._running():
+            build.was_displaced = True
+        self.cancel()
+        layout, self.layout = self.layout, None
+        with suppress(MemoryError):
+            self.layout = layout and layout.copy()
+
     def cancel_background(self) -> None:
         if (build := self._running()) and build.in_background:
             self.cancel()
@@ -158,13 +166,11 @@ class Preparer:
                 return
 
     def try_to_prepare(self, lend: LendRows, threads: int) -> None:
-        """Prepare for the search in hand, unless another search is doing so. Only an ordering's error is raised."""
+        """Prepare for the search in hand, unless another search is doing so."""
         build = _Build(lend, False)
         try:
             if self._claim(build) is None:
-                self._run(build, threads)
-        except MemoryError:
-            pass
+                self._run_unasked(build, threads)
         finally:
             build.stop[0] = True
 
@@ -175,11 +181,7 @@ class Preparer:
 
         def work(_: BackgroundTask) -> None:
             try:
-                self._run(build, 1)
-            except MemoryError:
-                pass
-            except Exception as error:
-                self.failure = self.failure or f"preparing failed: {error!r}"
+                self._run_unasked(build, 1)
             finally:
                 build.stop[0] = True
 
@@ -207,6 +209,15 @@ class Preparer:
                 self.cancel()
             self._build = weakref.ref(build)
             return None
+
+    def _run_unasked(self, build: _Build, threads: int) -> None:
+        """A build that the user did not ask for fails no call."""
+        try:
+            self._run(build, threads)
+        except MemoryError:  # later searches will start another
+            pass
+        except Exception as error:
+            self.failure = self.failure or f"preparing failed: {error!r}"
 
     def _run(self, build: _Build, threads: int) -> None:
         def begin(rows: np.ndarray) -> Layout | None:

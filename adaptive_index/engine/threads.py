@@ -1,17 +1,21 @@
 """The engine's threads: one lasting pool, and tasks in the background. All are safe across fork, exit and Ctrl-C."""
 
 import atexit
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .arithmetic import with_subnormals
+from .interrupts import run_to_the_end
+from .memory import MEGABYTE, require_room
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -23,8 +27,9 @@ class _Shared:
     """State that a forked child cannot inherit: the parent's threads are gone."""
 
     def __init__(self) -> None:
-        # Threads start only on demand, so the limit merely keeps callers from queueing behind each other.
-        self.pool = ThreadPoolExecutor(1024, "adaptive-index")
+        # The pool. ThreadPoolExecutor takes a lock in Python code, where Ctrl-C can leave it held for good.
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.idle: list[None] = []  # an entry for each of its threads that no job is meant for
         self.tasks: set[BackgroundTask] = set()
         self.exiting = False
 
@@ -34,6 +39,25 @@ _shared = _Shared()
 
 def new_stop_flag() -> np.ndarray:
     return np.zeros(1, np.bool_)
+
+
+def _start_thread(name: str, work: Callable[..., None], *arguments: object) -> None:
+    require_room(32 * MEGABYTE)  # `start` waits for ever if a thread gets its stack and then no more
+    threading.Thread(target=work, args=arguments, name=name, daemon=True).start()
+
+
+def _take_jobs(shared: _Shared) -> None:
+    while True:
+        shared.jobs.get()()
+
+
+def _submit(job: Callable[[], None]) -> None:
+    """Give a job to an idle thread of the pool, or to a new one. As it ends, the job must add an entry to `idle`."""
+    try:
+        _shared.idle.pop()
+    except IndexError:
+        _start_thread("adaptive-index", _take_jobs, _shared)
+    _shared.jobs.put(job)
 
 
 def run(
@@ -67,27 +91,41 @@ def run(
                 with_subnormals(drain)
             except BaseException as error:
                 errors.append(error)
+            _shared.idle.append(None)  # before the caller goes on, and looks for an idle thread again
+        finished.put(None)
 
-    errors: list[BaseException] = []
-    helpers: list[Future[None]] = []
-    try:
-        with suppress(RuntimeError):  # the interpreter is exiting, or has no room for another thread
-            for lock in working:
-                helpers.append(_shared.pool.submit(help_out, lock))
-        if brief or not helpers:
-            drain()
-        else:
-            wait(helpers)
-    except BaseException:
-        stop[0] = True
-        raise
-    finally:
+    def join() -> None:
         for lock in working:  # a helper that has not woken yet will find nothing left to do
             with lock:
                 pass
+
+    errors: list[BaseException] = []
+    finished: SimpleQueue[None] = SimpleQueue()
+    helpers = 0
+    try:
+        with suppress(RuntimeError, MemoryError):  # the interpreter is exiting, or has no room for another thread
+            for lock in working:
+                _submit(partial(help_out, lock))
+                helpers += 1
+        if brief or not helpers:
+            drain()
+        else:
+            for _ in range(helpers):
+                _wait_for_one(finished)
+        join()
+    except BaseException:
+        stop[0] = True
+        run_to_the_end(join)
+        raise
     if errors:
         raise errors[0]
     return results
+
+
+def _wait_for_one(finished: SimpleQueue[None]) -> None:
+    while True:
+        with suppress(Empty):
+            return finished.get(timeout=0.05)  # Windows delivers Ctrl-C only between waits
 
 
 class BackgroundTask:
@@ -95,6 +133,7 @@ class BackgroundTask:
 
     Attributes:
         error: What the work raised, or why it could not start.
+        ended_at: When it ended, by `time.monotonic`. Infinite until then.
     """
 
     def __init__(self, work: Callable[["BackgroundTask"], object], stop: np.ndarray | None = None) -> None:
@@ -102,12 +141,16 @@ class BackgroundTask:
         self.error: BaseException | None = None
         self._process = os.getpid()
         self._interrupt: Callable[[], None] = lambda: None
-        self.has_ended = False
+        self.ended_at = math.inf
         try:
-            threading.Thread(target=self._run, args=(work,), name="adaptive-index-background", daemon=True).start()
+            _start_thread("adaptive-index-background", self._run, work)
         except (RuntimeError, MemoryError) as error:
             self.error = error.with_traceback(None)
-            self.has_ended = True
+            self.ended_at = time.monotonic()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ended_at < math.inf
 
     @property
     def in_this_process(self) -> bool:
@@ -139,7 +182,7 @@ class BackgroundTask:
             self.error = error.with_traceback(None)  # its frames would keep the work's arrays alive
         finally:
             shared.tasks.discard(self)
-            self.has_ended = True
+            self.ended_at = time.monotonic()
 
 
 @atexit.register

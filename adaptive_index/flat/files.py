@@ -97,11 +97,11 @@ def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
         return _read_stream(stream, name, io_flags)
 
 
-def _index_of(loaded: file_format.Loaded, name: str, is_mapped: bool = False) -> Any:
+def _index_of(loaded: file_format.Loaded, name: str) -> Any:
     index = adopted(loaded.native, Settings.from_stored(loaded.settings))
     if loaded.layout:
         try:
-            index._store.restore_layout(loaded.layout, is_mapped)
+            index._store.restore_layout(loaded.layout)
         except ValueError as error:
             raise IndexFileError(f"{name} is damaged: its layout cannot be used, since {error}") from error
         except MemoryError:  # the index is whole without it
@@ -130,7 +130,7 @@ def _read_file(name: str, flags: int) -> Any:
             return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags)
         if _MAP_ROWS and any(flags & flag == flag for flag in (faiss.IO_FLAG_MMAP, _MAP_ROWS)):
             native = swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS)
-            return _index_of(file_format.Loaded(native, outline.settings, outline.mapped_layout()), name, True)
+            return _index_of(file_format.Loaded(native, outline.settings, outline.mapped_layout()), name)
         return _index_of(outline.load(), name)
 
 

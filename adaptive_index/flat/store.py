@@ -41,10 +41,10 @@ class Store:
         self.lock = ReadWriteLock()
         self.taker: str | None = None
         self._mapped = swig.is_mapped(flat.codes)
-        self._layout_is_mapped = False
         self._rows: np.ndarray | None = None
         self._batches: dict[object, BatchMemory] = {}
         self._scan: Engine | FaissScan | None = None
+        self._generation = 0  # how often the layout has been forgotten
         self._work = 0  # of the searches since the layout was last forgotten
         self._asked_to_prepare = self._warned = False
 
@@ -58,7 +58,7 @@ class Store:
         scan = self._scan
         if scan is None or self.taker:
             flat = self.flat
-            lend = partial(_lend_rows, weakref.ref(self))
+            lend = partial(_lend_rows, weakref.ref(self), self._generation)
             engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, lend, not self.taker)
             scan = engine or FaissScan(flat)
             if not self.taker:
@@ -102,10 +102,11 @@ class Store:
         engine = self.engine()
         return engine.stored_layout() if engine else None
 
-    def restore_layout(self, arrays: dict[str, np.ndarray], is_mapped: bool) -> None:
+    def restore_layout(self, arrays: dict[str, np.ndarray]) -> None:
+        """The arrays may be mapped if the rows are."""
         if engine := self.engine():
             engine.restore_layout(arrays, len(self.rows()))
-            self._asked_to_prepare, self._layout_is_mapped = engine.prepared, is_mapped
+            self._asked_to_prepare = engine.prepared
 
     def batch_memory(self, owner: object) -> BatchMemory:
         """Return the masks remembered for one view of the rows: an id map sees other ids than its flat index."""
@@ -122,12 +123,19 @@ class Store:
         self._rows = None
         self._batches.clear()
         if self._mapped:
-            swig.own_rows(self.flat)
-            self._mapped = False
+            self._own_file()
         try:
             return work(*arguments)
         finally:
             self._rows = None
+
+    def _own_file(self) -> None:
+        """Copy whatever is mapped, so that nothing depends on the file any longer."""
+        if swig.is_mapped(self.flat.codes):
+            swig.own_rows(self.flat)
+        if isinstance(self._scan, Engine) and not self.taker:
+            self._scan.own_layout()
+        self._mapped = False
 
     def clear(self, clear_natively: Callable[[], object]) -> None:
         """Run work that removes every row. Unlike `change`, this does not copy mapped rows first."""
@@ -142,19 +150,19 @@ class Store:
         self.lock.write(between_forks, run_to_the_end, work)
 
     def forget_layout(self) -> None:
-        scan, self._scan = self._scan, None
+        scan, self._scan, self._generation = self._scan, None, self._generation + 1
         if isinstance(scan, Engine):
             scan.cancel()
         self._work, self._asked_to_prepare = 0, False
 
     def reorder(self, reorder_natively: Callable[[], object]) -> None:
         """Run work that moves rows. It may run out of memory, but only before it has moved any."""
-        before = self._scan, self._work, self._asked_to_prepare
+        before = self._scan, self._generation, self._work, self._asked_to_prepare
         self.forget_layout()
         try:
             reorder_natively()
         except MemoryError:
-            self._scan, self._work, self._asked_to_prepare = before
+            self._scan, self._generation, self._work, self._asked_to_prepare = before
             raise
 
     def remove(self, kept: np.ndarray, remove_natively: Callable[[], object]) -> None:
@@ -167,7 +175,7 @@ class Store:
 
     def hand_over(self, taker: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `taker` is None, else in any way at any time."""
-        # Even a borrower gets a copy of mapped rows: it may be writing over the mapped file, or making a clone that
+        # Even a borrower gets a copy of what is mapped: it may be writing over the mapped file, or making a clone that
         # will be changed.
         if self._mapped:
             self.change(lambda: None)
@@ -176,18 +184,15 @@ class Store:
             self.taker, self._scan = taker, None
             if isinstance(scan, Engine):
                 scan.cancel()  # a build must not be reading the rows when C++ changes them
-        elif self._layout_is_mapped and isinstance(scan, Engine):
-            self.lock.write(scan.own_layout)
-        self._layout_is_mapped = False
 
 
-def _lend_rows(reference: "weakref.ref[Store]", work: Callable[[np.ndarray], Any]) -> Any:
+def _lend_rows(reference: "weakref.ref[Store]", generation: int, work: Callable[[np.ndarray], Any]) -> Any:
     """Let a build read the rows under the lock, without keeping the index alive between its reads."""
     if (store := reference()) is None:
         raise Cancelled
 
     def with_rows() -> Any:
-        if store.taker:
+        if store.taker or store._generation != generation:  # its engine is no longer told of changes
             raise Cancelled
         return work(store.rows())
 

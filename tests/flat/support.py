@@ -1,9 +1,12 @@
 """Data and checks shared by the tests of the index."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 
 import faiss
 import numpy as np
@@ -22,6 +25,9 @@ PANORAMA = pytest.param(
 CAN_MAP = FAISS_VERSION >= (1, 11)
 hands_over = pytest.mark.filterwarnings("ignore:the index was handed over")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files, fork or signals")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_AS, /proc or glibc")
+forks = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+PATIENCE = 60  # only a hang should ever meet it
 
 
 def vectors(count, seed=0, d=D):
@@ -73,6 +79,52 @@ def with_rows(index, rows=ROWS, ids=IDS):
         return index, ids[: len(rows)]
     index.add(rows)
     return index, np.arange(len(rows))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def wait_for_background_work():
+    wait_until(lambda: not any(thread.name == "adaptive-index-background" for thread in threading.enumerate()))
+
+
+def succeeds_in_a_fork(work):
+    child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(PATIENCE)
+            work()
+            status = 0
+        finally:
+            os._exit(status)
+    return os.waitpid(child, 0)[1] == 0
+
+
+class Interrupt(KeyboardInterrupt):
+    pass
+
+
+def interrupted(work, after):
+    """Run `work`, with a signal that raises like Ctrl-C `after` seconds in. Return how long it then took to stop."""
+
+    def handler(*_):
+        raise Interrupt
+
+    previous, start = signal.signal(signal.SIGALRM, handler), time.monotonic()
+    try:
+        with pytest.raises(Interrupt):  # noqa: PT012
+            signal.setitimer(signal.ITIMER_REAL, after)
+            work()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    return time.monotonic() - start - after
 
 
 def run_python(code, *arguments, timeout=100, **environment):

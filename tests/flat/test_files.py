@@ -80,8 +80,7 @@ def test_settings_are_kept_and_saving_keeps_the_fast_path(path):
     for flags in (0, faiss.IO_FLAG_MMAP):
         loaded = ai.read_index(str(path), flags)
         assert (loaded.ordering, loaded.rotation, loaded.auto_prepare) == ("variance", "pca", False)
-        assert not is_pruned(loaded)
-        assert is_pruned(ai.read_index(path, flags, prepare=True))
+        assert is_pruned(loaded)
 
 
 def with_trailer(body, settings, version=1):
@@ -100,8 +99,8 @@ def test_a_missing_plugin_gives_the_default_ordering_and_a_warning(path):
 
 
 def test_a_later_format_asks_for_a_newer_release(path):
-    path.write_bytes(with_trailer(faiss.serialize_index(filled()).tobytes(), b"{}", version=2))
-    with pytest.raises(RuntimeError, match=r"version 2.*newer adaptive-index"):
+    path.write_bytes(with_trailer(faiss.serialize_index(filled()).tobytes(), b"{}", version=3))
+    with pytest.raises(RuntimeError, match=r"version 3.*newer adaptive-index"):
         ai.read_index(path)
 
 

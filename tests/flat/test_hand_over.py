@@ -75,7 +75,7 @@ def test_searches_that_would_have_repaid_preparing_warn():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: filled(ROWS[:100]), lambda: filled(auto_prepare=False), lambda: filled(metric="l1", prepared=True)],
+    [lambda: filled(ROWS[:100]), lambda: filled(auto_prepare=False), lambda: filled(metric="linf", prepared=True)],
     ids=["small", "never prepared", "another metric"],
 )
 def test_an_index_that_would_not_have_been_pruned_does_not_warn(make):

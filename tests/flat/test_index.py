@@ -33,7 +33,7 @@ def test_search_gives_the_oracles_bits(metric, prepared, k):
     index = filled(metric=metric, prepared=prepared)
     assert_exact(index, ROWS, metric, k=k)
     assert_exact(index, ROWS, metric, k=k, queries=QUERIES[:1])
-    assert is_pruned(index) == (prepared and metric in ("l2", "ip"))
+    assert is_pruned(index) == (prepared and metric != "linf")
 
 
 @every_metric
@@ -185,19 +185,6 @@ def test_a_removal_or_a_small_add_does_not_rebuild(metric):
     assert_exact(index, np.vstack([np.delete(ROWS, nearest, axis=0), more]), metric, queries=np.vstack([QUERIES, more]))
     assert is_pruned(index)
     assert len(ordering.fits) == 1
-
-
-def test_searches_prepare_once_it_pays_unless_told_not_to():
-    eager, manual = filled(), filled(auto_prepare=False)
-    assert not is_pruned(eager)
-    batches = 0
-    while not is_pruned(eager):
-        eager.search(ROWS, 1)
-        batches += 1
-        assert batches < 200
-    for _ in range(batches + 1):
-        manual.search(ROWS, 1)
-    assert not is_pruned(manual)
 
 
 def test_reset_then_refill_to_the_same_size():

@@ -2,16 +2,12 @@
 
 import io
 import itertools
-import os
 import pickle
-import shutil
-import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import faiss
 import joblib
@@ -25,27 +21,24 @@ from adaptive_index.harness.timing import held_to
 from tests import oracle
 from tests.flat.support import (
     IDS,
+    PATIENCE,
     QUERIES,
     ROWS,
     D,
+    Interrupt,
     assert_exact,
     assert_same,
     filled,
+    forks,
+    interrupted,
     posix_only,
-    run_python,
+    succeeds_in_a_fork,
     vectors,
+    wait_until,
     with_rows,
 )
 
-PATIENCE = 60  # only a hang should ever meet it
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+pytestmark = forks
 
 
 def test_readers_share_and_a_waiting_writer_goes_before_new_ones_but_not_before_a_nested_one():
@@ -129,20 +122,6 @@ def test_merges_in_opposite_directions_lose_nothing():
         for job in jobs:
             job.result(PATIENCE)
     assert one.ntotal + other.ntotal == 30
-
-
-def succeeds_in_a_fork(work):
-    child = os.fork()
-    if child == 0:
-        status = 1
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(PATIENCE)
-            work()
-            status = 0
-        finally:
-            os._exit(status)
-    return os.waitpid(child, 0)[1] == 0
 
 
 @posix_only
@@ -292,35 +271,12 @@ def test_under_joblib(backend):
         assert_same(found, expected)
 
 
-class Interrupt(KeyboardInterrupt):
-    pass
-
-
-def interrupted(work, after):
-    """Run `work`, with a signal that raises like Ctrl-C `after` seconds in. Return how long it then took to stop."""
-
-    def handler(*_):
-        raise Interrupt
-
-    previous, start = signal.signal(signal.SIGALRM, handler), time.monotonic()
-    try:
-        with pytest.raises(Interrupt):  # noqa: PT012
-            signal.setitimer(signal.ITIMER_REAL, after)
-            work()
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-    return time.monotonic() - start - after
-
-
 @posix_only
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("task", ["plain search", "pruned search", "l1 search", "prepare"])
 def test_ctrl_c_stops_long_work_and_leaves_the_index_usable(task, threads):
     rows = np.random.default_rng(0).random((400_000 if task == "prepare" else 60_000, 48), np.float32)
     metric = "l1" if task == "l1 search" else "l2"
-    for warm_up in (False, True):  # compiling cannot be interrupted
-        filled(rows[:2000], metric, warm_up).search(rows[:300], 3)
     index = filled(rows, metric, task == "pruned search", auto_prepare=False)
     with held_to(threads):
         work = index.prepare if task == "prepare" else lambda: index.search(np.tile(rows, (2, 1)), 3)
@@ -407,25 +363,3 @@ def test_an_interrupted_call_is_done_in_full_or_not_at_all(change, flags, tmp_pa
                 break
             assert state(pair) in whole, step
     assert step > 10
-
-
-@pytest.mark.slow
-def test_search_from_a_read_only_install_with_no_usable_cache_folder(tmp_path):
-    # A file where each folder should go stops even root from writing there.
-    package = shutil.copytree(
-        Path(ai.__file__).parent, tmp_path / "adaptive_index", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    for module in list(package.rglob("__init__.py")):
-        module.with_name("__pycache__").touch()
-    blocked = str(package / "__pycache__" / "below")
-    code = """
-        import os, sys
-        os.chdir(sys.argv[1])
-        import adaptive_index as ai
-        index = ai.AdaptiveFlatIndex(2)
-        index.add([[0, 0], [3, 4]])
-        print(ai.__file__.startswith(sys.argv[1]), index.search([[3, 3]], 2)[1].tolist())
-    """
-    printed = run_python(code, tmp_path, HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked)
-    assert printed == "True [[1, 0]]\n"
-    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,13 +1,15 @@
-"""A change that runs out of memory leaves the index as it was."""
+"""Running out of memory loses nothing, and fails only what needs the memory."""
 
-import sys
+import tracemalloc
 
+import numpy as np
 import pytest
 
+from adaptive_index import faiss as swap
+from adaptive_index.engine.layout.prepared import Layout
 from tests import oracle
-from tests.flat.support import QUERIES, ROWS, assert_exact, filled, is_pruned, run_python
+from tests.flat.support import QUERIES, ROWS, assert_exact, filled, is_pruned, linux_only, run_python, with_rows
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_AS and /proc")
 # Each allocation of 64 kB or more gets its own mapping, so that the limit counts what is in use.
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_ARENA_MAX": "1", "OMP_NUM_THREADS": "1"}
 PRELUDE = """
@@ -115,7 +117,7 @@ def out_of_memory(*_):
 
 def test_a_removal_succeeds_when_the_layout_has_no_memory_to_follow_it(monkeypatch):
     index, nearest = filled(prepared=True), oracle.search(ROWS, QUERIES, 1)[1].ravel()
-    monkeypatch.setattr(type(index._store.scan()), "remove", out_of_memory)
+    monkeypatch.setattr(Layout, "without", out_of_memory)
     assert index.remove_ids(nearest) == len(nearest)
     assert_exact(index, ROWS[[row not in nearest for row in range(len(ROWS))]])
 
@@ -126,3 +128,73 @@ def test_a_failed_permutation_keeps_the_layout(monkeypatch):
     with pytest.raises(MemoryError):
         index.permute_entries(range(len(ROWS)))
     assert is_pruned(index)
+
+
+SHORT_OF_ROOM = """
+        import threading, time
+        from functools import partial
+        from adaptive_index.engine import Engine
+        from adaptive_index.engine.tuning import TUNING
+        from adaptive_index.flat import scans
+
+        # Each search asks for a build, on two threads, and the compiler is never started.
+        tuning = TUNING._replace(background_share=0, thread_handover=1, compiling_patience=1e18)
+        scans.Engine = partial(Engine, tuning=tuning)
+        faiss.omp_set_num_threads(2)
+        rng = np.random.default_rng(0)
+        rows = np.einsum("ij,jk", rng.random((8000, 3), "f"), rng.random((3, 64), "f"))  # BLAS stays unused
+        index = ai.AdaptiveFlatIndex(64)
+        index.add(rows)
+
+        def search():
+            assert index.search(rows[:20], 1)[1].ravel().tolist() == list(range(20))
+            while any("background" in thread.name for thread in threading.enumerate()):
+                time.sleep(0.01)
+"""
+
+
+@linux_only
+def test_searches_go_on_with_no_room_to_load_kernels_start_threads_or_prepare():
+    code = """
+        for megabytes in range(8, 200, 8):
+            with spare(megabytes):
+                search()
+            print(index.is_prepared)
+    """
+    prepared = run_python(PRELUDE + SHORT_OF_ROOM + code, **MALLOC, OPENBLAS_NUM_THREADS="2").split()
+    assert (prepared[0], prepared[-1]) == ("False", "True")
+
+
+@linux_only
+def test_prepare_with_no_room_raises_and_succeeds_later():
+    code = """
+        index.auto_prepare = False
+        for megabytes in range(8, 200, 8):
+            try:
+                with spare(megabytes):
+                    index.prepare()
+                break
+            except MemoryError:
+                print(index.is_prepared)
+                search()
+        print(index.is_prepared)
+    """
+    prepared = run_python(PRELUDE + SHORT_OF_ROOM + code, **MALLOC, OPENBLAS_NUM_THREADS="2").split()
+    assert (prepared[0], prepared[-1]) == ("False", "True")
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize("form", ["Flat", "IDMap,Flat"])
+def test_a_large_range_search_takes_at_most_three_times_its_answer(form, prepared):
+    index, _ = with_rows(swap.index_factory(ROWS.shape[1], form))
+    index.auto_prepare = False
+    if prepared:
+        index.prepare()
+    tracemalloc.start()
+    try:
+        answer = index.range_search(np.tile(ROWS, (2, 1)), 120)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(answer[1]) > 8_000_000
+    assert peak < 3 * sum(part.nbytes for part in answer)

@@ -39,8 +39,9 @@ class Kernel:
 
     def load(self, code: bytes) -> None:
         with global_compiler_lock:
-            compiled = CompileResult._rebuild(cpu_target.target_context, *serialize.cloudpickle.loads(code))
-        self.entry_point = self._checking(compiled.entry_point) if config.BOUNDSCHECK else compiled.entry_point
+            if self.entry_point is None:  # another thread may have been quicker
+                compiled = CompileResult._rebuild(cpu_target.target_context, *serialize.cloudpickle.loads(code))
+                self.entry_point = self._checking(compiled.entry_point) if config.BOUNDSCHECK else compiled.entry_point
 
     def _checking(self, entry_point: Callable[..., Any]) -> Callable[..., Any]:
         parameters = field_annotations(self.function).items()

@@ -6,12 +6,14 @@ exit, and take the program with it if memory ran out. Only where no Python can b
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +21,16 @@ import numpy as np
 from numba import config
 
 from ..forks import between_forks
+from ..memory import MEGABYTE, require_room
 from ..threads import BackgroundTask
 from . import cache
 from .compiling import Kernel, StepCompiler
 
 _KERNELS: dict[str, Kernel] = {}
 _SERVE = f"import pickle, sys; sys.path, order = pickle.load(sys.stdin.buffer); import {__name__} as m; m.serve(*order)"
+# LLVM ends the process if an allocation fails. These are a few times what it takes.
+_ROOM_TO_LOAD, _ROOM_TO_COMPILE = 32 * MEGABYTE, 1024 * MEGABYTE
+_SECONDS_BEFORE_RETRYING = 60  # after compiling ran out of memory
 
 
 class KernelGroup:
@@ -48,28 +54,35 @@ class KernelGroup:
 
     @property
     def is_possible(self) -> bool:
-        return self.loaded or not (config.DISABLE_JIT or (self._task and self._task.error))
+        return self.loaded or not (config.DISABLE_JIT or self._has_failed())
 
     def is_ready(self) -> bool:
         """Whether the kernels can be called, after one look in the cache. Nothing is compiled."""
         if not (self.loaded or self._cache_tried or config.DISABLE_JIT):
-            self._load_cached()
-            self._cache_tried = True
+            # In another thread, since LLVM calls back into Python, where Ctrl-C would be lost and the code with it.
+            task = BackgroundTask(lambda _: self._load_cached())
+            task.wait()
+            if isinstance(task.error, RuntimeError):  # no thread can be started
+                with suppress(MemoryError):
+                    self._load_cached()
         return self.loaded
 
     def is_cached(self) -> bool:
         return all(cache.read(kernel.name) for kernel in self.kernels)
 
     def compile_in_background(self) -> None:
-        """Start the compiler, unless it is running or has already failed."""
+        """Start the compiler, if `is_ready` has missed in the cache, unless it is running or has already failed."""
         with _starting.setdefault(os.getpid(), threading.Lock()):
-            if not (self.loaded or config.DISABLE_JIT or (self._task and self._task.in_this_process)):
+            is_running = self._task and self._task.in_this_process and not self._task.has_ended
+            if self._cache_tried and self.is_possible and not (self.loaded or is_running):
                 self._task = BackgroundTask(self._compile)
 
     def wait(self, stop: np.ndarray | None = None) -> bool:
         """Compile what is missing, and raise if that fails. Return False under NUMBA_DISABLE_JIT, or on `stop`."""
         if self.is_ready() or config.DISABLE_JIT:
             return self.loaded
+        if not self._cache_tried:
+            raise MemoryError("there is no room to load the kernels")
         if self._task and self._task.error:
             self._task = None
         self.compile_in_background()
@@ -85,6 +98,12 @@ class KernelGroup:
             return self.is_possible and self.wait()
         return False
 
+    def _has_failed(self) -> bool:
+        task = self._task
+        if task and isinstance(task.error, MemoryError):
+            return time.monotonic() < task.ended_at + _SECONDS_BEFORE_RETRYING
+        return bool(task and task.error)
+
     def _missing(self) -> list[Kernel]:
         missing = [kernel for kernel in self.kernels if kernel.entry_point is None]
         for group in (*self._needs, self):
@@ -93,20 +112,25 @@ class KernelGroup:
 
     def _load_cached(self) -> None:
         for kernel in self._missing():
-            with suppress(Exception):
+            try:
                 if code := cache.read(kernel.name):
                     _load(kernel, code)
+            except MemoryError:  # worth another look later
+                raise
+            except Exception:
+                pass
         self._missing()
+        self._cache_tried = True
 
     def _compile(self, task: BackgroundTask) -> None:
-        for group in self._needs:  # one compiler at a time
-            if group._task and group._task.in_this_process:
-                group._task.wait(task.stop)
+        if not all(group.wait(task.stop) for group in self._needs):  # one compiler at a time
+            return
         self._load_cached()
         with suppress(OSError, EOFError, pickle.PickleError):
             self._compile_in_another_process(task)
         for kernel in self._missing():
             if not task.stop[0]:
+                require_room(_ROOM_TO_COMPILE)
                 code = between_forks(kernel.compile)
                 cache.write(kernel.name, code)
                 _load(kernel, code)
@@ -119,9 +143,9 @@ class KernelGroup:
             return
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         # Its own session keeps the terminal's Ctrl-C from it. -P keeps the current folder's modules out of it.
-        with subprocess.Popen(
-            [sys.executable, "-P", "-c", _SERVE], start_new_session=True, bufsize=0, **pipes
-        ) as child:
+        start = partial(subprocess.Popen, [sys.executable, "-P", "-c", _SERVE], start_new_session=True, bufsize=0)
+        # A fork in the meantime would inherit the far ends of the pipes, and hold them open.
+        with between_forks(partial(start, **pipes)) as child:
             try:
                 task.on_cancel(child.kill)
                 assert child.stdin
@@ -131,6 +155,10 @@ class KernelGroup:
                 for kernel in missing:
                     _load(kernel, _receive(child.stdout))
                     self._missing()
+            except EOFError:
+                if os.name == "posix" and child.wait() == -signal.SIGKILL and not task.stop[0]:
+                    raise MemoryError("the compiler was killed, perhaps for lack of memory") from None
+                raise
             finally:
                 child.kill()
 
@@ -142,6 +170,7 @@ PRUNED_KERNELS = KernelGroup(PLAIN_KERNELS)
 
 def _load(kernel: Kernel, code: bytes) -> None:
     if kernel.entry_point is None:
+        require_room(_ROOM_TO_LOAD)
         between_forks(kernel.load, code)
 
 

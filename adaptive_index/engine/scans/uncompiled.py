@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..forks import between_forks
+from ..blas import row_products
 from ..kernels.collecting import PADDING, READ, VERIFIED, Hits, new_counters
 from ..layout.allowances import Allowances
 from ..metric import PARTIAL_SUMS, Kind, Metric
@@ -102,7 +102,7 @@ class _Product:
         squares = np.einsum("ij,ij->i", centred, centred)
         squares[~(squares < LARGEST_SQUARE)] = np.nan
         gaps = allow.product * (squares if self._is_l2 else 2 * np.sqrt(squares + allow.underflow))
-        values = between_forks(np.matmul, self._negated, centred.T)
+        values = row_products(self._negated, centred)
         values += (squares - gaps) / 2 if self._is_l2 else -gaps / 2
         limits = thresholds * self._slopes + self._intercepts
         if k:

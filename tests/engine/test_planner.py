@@ -1,0 +1,190 @@
+"""The planner's choices, under round costs that do not follow the measured ones."""
+
+import math
+
+import pytest
+
+from adaptive_index.engine import Kind, Metric
+from adaptive_index.engine.planner import Planner, SegmentSize, When
+from adaptive_index.engine.tuning import Cost, Tuning
+
+# A lone query costs 10 a row, of which preparing saves 5. Preparing costs 1000 a row.
+COSTS = Tuning(
+    streaming=Cost(10, 0),
+    summing=Cost(2, 0),
+    multiplying=Cost(1, 0),
+    refining=Cost(20, 0),
+    verifying=Cost(50, 0),
+    transcendental=Cost(400, 0),
+    uncompiled_streaming=Cost(95, 0),
+    uncompiled_multiplying=Cost(5, 0),
+    uncompiled_scoring=Cost(500, 0),
+    preparing=Cost(1000, 0),
+    rotating=1,
+    finding_axes=1,
+    preparing_at_all=0,
+    compiling_plain=1e9,
+    compiling_patience=1e7,
+    column_read=1,
+    head_read=0.1,
+    pruned_query=0,
+    fewest_rows=100,
+    saved_share=0.5,
+    background_share=0.1,
+    merge_ratio=2,
+    removed_share=0.25,
+    fewest_for_product=5,
+    least_product_pairs=1000,
+    selected_share_alone=0.1,
+    selected_share_batch=0.3,
+    least_budget=200,
+    rest_factor=16,
+    thread_handover=10_000,
+)
+D, ROWS = 10, 10_000
+
+
+def planner_for(kind=Kind.L2, rotation=None):
+    return Planner(D, Metric(kind), rotation, COSTS)
+
+
+def sizes(*counts):
+    return [SegmentSize(*count) if isinstance(count, tuple) else SegmentSize(count, 0) for count in counts]
+
+
+def searches_before_preparing(planner, segments=(), rows=ROWS, selected=None):
+    for count in range(10_000):
+        when = planner.when_to_prepare(segments, rows, 1, rows if selected is None else selected)
+        if when != When.NOT_YET:
+            assert when == When.IN_BACKGROUND
+            return count
+    return None
+
+
+@pytest.mark.parametrize(
+    ("kind", "queries", "rows", "per_row"),
+    [
+        (Kind.L2, 1, ROWS, 10),
+        (Kind.L2, 4, ROWS, 16),
+        (Kind.L2, 100, ROWS, 110),
+        (Kind.L2, 100, 5, 208),  # too few pairs for a product
+        (Kind.INNER_PRODUCT, 100, ROWS, 110),
+        (Kind.L1, 100, ROWS, 208),
+        (Kind.LINF, 100, ROWS, 5000),
+        (Kind.LP, 100, ROWS, 40_000),
+    ],
+)
+def test_the_plain_scan_costs_what_its_method_does(kind, queries, rows, per_row):
+    assert planner_for(kind).plain_cost(queries, rows) == per_row * rows
+
+
+def test_a_rotation_costs_for_each_row_and_its_axes_only_when_all_rows_are_built():
+    rotating = planner_for(rotation="pca")
+    assert rotating.preparing_cost(200, ROWS) == 200 * (1000 + D**2)
+    assert rotating.preparing_cost(ROWS, ROWS) == ROWS * (1000 + D**2) + D**3
+    assert planner_for(Kind.L1, "pca").preparing_cost(ROWS, ROWS) == ROWS * 1000
+
+
+def test_the_compiler_starts_once_numpy_has_taken_long_and_is_awaited_only_by_a_call_that_repays_it():
+    planner = planner_for()
+    assert planner.when_to_compile(1, ROWS, 1, spent=0) == When.NOT_YET
+    assert planner.when_to_compile(1, ROWS, 1, spent=9e6) == When.IN_BACKGROUND
+    assert planner.when_to_compile(1, ROWS, 1, spent=1e15) == When.IN_BACKGROUND
+    assert planner.when_to_compile(20_000, ROWS, 1, spent=0) == When.IN_BACKGROUND
+    assert planner.when_to_compile(30_000, ROWS, 1, spent=0) == When.NOW
+
+
+def test_a_call_waits_for_preparing_only_if_it_repays_it_and_a_first_call_starts_nothing_else():
+    assert planner_for().when_to_prepare([], ROWS, 1989, ROWS) == When.NOT_YET
+    assert planner_for().when_to_prepare([], ROWS, 1990, ROWS) == When.NOW
+
+
+def test_preparing_starts_in_the_background_once_its_share_of_the_cost_is_lost():
+    planner = planner_for()
+    assert searches_before_preparing(planner) == 20
+    planner.start_afresh()
+    assert searches_before_preparing(planner, selected=ROWS // 10) == 200
+
+
+@pytest.mark.parametrize(
+    ("segments", "rows"), [([], 99), (sizes(ROWS), ROWS), (sizes(ROWS), ROWS + 99), (sizes((ROWS, 2500)), ROWS)]
+)
+def test_few_rows_few_new_ones_and_few_removed_ones_start_nothing(segments, rows):
+    assert searches_before_preparing(planner_for(), segments, rows) is None
+    assert planner_for().when_to_prepare(segments, rows, 10**6, rows) == When.NOT_YET
+
+
+def test_new_rows_are_folded_in_as_soon_whatever_the_size_of_the_index():
+    for count in (ROWS, 1000 * ROWS):
+        assert searches_before_preparing(planner_for(), sizes(count), count + 100) == 20
+
+
+def test_a_segment_that_has_lost_many_rows_is_built_again():
+    assert searches_before_preparing(planner_for(), sizes((ROWS, 2501)), ROWS) is not None
+
+
+@pytest.mark.parametrize(
+    ("segments", "new", "kept"),
+    [
+        ([], 500, 0),
+        (sizes(1000), 0, 1),
+        (sizes(1000), 499, 1),
+        (sizes(1000), 500, 0),
+        (sizes(9000, 1000, 300), 100, 3),
+        (sizes(9000, 1000, 300), 150, 2),
+        (sizes(9000, 1000, 300), 200, 1),
+        (sizes(9000, (1000, 251), 300), 0, 1),
+        (sizes(2000, (1000, 251), 300), 0, 0),
+    ],
+)
+def test_which_segments_stay(segments, new, kept):
+    assert planner_for().segments_kept(segments, sum(size.rows for size in segments) + new) == kept
+
+
+def test_steady_growth_keeps_few_segments_and_builds_each_row_few_times():
+    planner, counts, built, steps = planner_for(), [], 0, 2000
+    for rows in range(100, 100 * steps + 1, 100):
+        del counts[planner.segments_kept(sizes(*counts), rows) :]
+        counts.append(rows - sum(counts))
+        built += counts[-1]
+        assert len(counts) <= 1 + math.log2(rows / 100)
+    assert built < rows * math.log2(steps)
+
+
+def test_a_batch_reads_a_larger_selection_plainly_than_a_lone_query():
+    planner = planner_for()
+    assert [planner.selects_few(1, selected, ROWS) for selected in (1000, 1001)] == [True, False]
+    assert [planner.selects_few(100, selected, ROWS) for selected in (3000, 3001)] == [True, False]
+
+
+def rest_after(*outcomes):
+    """Return how many lone queries go straight to the plain scan after searches of (queries, given up)."""
+    planner = planner_for()
+    for outcome in outcomes:
+        planner.record_pruned(*outcome)
+    return next(count for count in range(10**6) if not planner.rests(1))
+
+
+def test_the_bounds_rest_only_after_several_failures_in_a_row_and_not_for_ever():
+    failure, success = (1, 1), (1, 0)
+    assert rest_after(*[failure] * 3, success, *[failure] * 3) == rest_after((100, 50)) == 0
+    assert 0 < rest_after(*[failure] * 4) == rest_after(*[failure] * 1000) < rest_after((100, 51))
+
+
+def test_a_query_may_waste_what_pruning_would_save_it():
+    assert planner_for().survivor_budget(1, ROWS) == 5 * ROWS
+    assert planner_for().survivor_budget(100, ROWS) == 0.55 * ROWS
+    assert planner_for().survivor_budget(1, 10) == COSTS.least_budget
+
+
+def test_a_thread_is_woken_only_for_enough_work_and_within_the_limit():
+    planner = planner_for()
+    assert [planner.threads(8, 1, rows, False) for rows in (1, 1999, 2000, 5000, 10**9)] == [1, 1, 2, 5, 8]
+
+
+@pytest.mark.parametrize(("share", "threads"), [(0.01, 1), (0.55, 5)])
+def test_threads_follow_what_recent_pruned_searches_cost(share, threads):
+    planner = planner_for()
+    for _ in range(50):
+        planner.record_work(1, ROWS, read=int(share * ROWS * D), refined=0, verified=0)
+    assert planner.threads(8, 1, ROWS, True) == threads

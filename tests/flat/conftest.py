@@ -1,0 +1,22 @@
+from functools import partial
+
+import pytest
+
+from adaptive_index.engine import Engine
+from adaptive_index.engine.tuning import TUNING
+from tests.flat.support import wait_for_background_work
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Return a function that sets the tuning of the indexes first used from then on."""
+    yield lambda **changes: monkeypatch.setattr(
+        "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING._replace(**changes))
+    )
+    wait_for_background_work()
+
+
+@pytest.fixture
+def eager(tune):
+    """Let every search that meets enough new rows start a build, and none repay one."""
+    tune(background_share=0, preparing_at_all=1e18, fewest_rows=500, merge_ratio=2, removed_share=0.125)
