@@ -1,4 +1,4 @@
-"""`run_patched` runs a program as `python` does, except that faiss is patched."""
+"""`adaptive-index run` runs a program as `python` does, except that faiss is patched."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ import pytest
 from adaptive_index import unpatch_faiss
 from adaptive_index.faiss._running import run_patched
 
-LAUNCHER = ["-c", "import sys; from adaptive_index.faiss._running import run_patched; run_patched(sys.argv[1:])"]
+LAUNCHER = ["-m", "adaptive_index.cli", "run"]
 PROGRAM = """
 import os, pickle, sys
 from faiss import IndexFlatL2
