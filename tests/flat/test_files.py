@@ -2,15 +2,12 @@ import errno
 import gzip
 import io
 import os
-import pickle
-import shutil
 import signal
 import struct
 import subprocess
 import sys
 import tempfile
 import threading
-import warnings
 import zlib
 from pathlib import Path
 
@@ -36,7 +33,6 @@ from tests.flat.support import (
     with_rows,
 )
 
-STORED = Path(__file__).with_name("stored")
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 
 
@@ -369,16 +365,3 @@ def test_other_index_types_pass_through(path, description):
     swap.write_index(index, path)
     assert path.read_bytes() == faiss.serialize_index(index).tobytes()
     assert type(swap.read_index(path)) is type(swap.deserialize_index(faiss.serialize_index(index))) is type(index)
-
-
-def test_what_release_0_1_stored_still_opens(tmp_path):
-    # These two files stand for users' files. Never write them again: add new ones beside them.
-    folder = shutil.copytree(STORED, tmp_path / "stored")
-    with warnings.catch_warnings(action="error"):
-        from_file = ai.read_index(folder / "id-map-v1.faiss")
-        flat, id_map, l2 = pickle.loads((folder / "indexes-v1.pickle").read_bytes())
-    assert (type(flat), type(id_map), type(l2)) == (ai.AdaptiveFlatIndex, swap.IndexIDMap2, swap.IndexFlatL2)
-    for index, ids in [(from_file, [30, 10, 20]), (id_map, [30, 10, 20]), (flat, None)]:
-        assert (index.ordering, index.rotation, index.auto_prepare) == ("variance", None, False)
-        assert_exact(index, TINY, "ip", ids, queries=TINY)
-    assert_exact(l2, TINY, queries=TINY)

@@ -1,0 +1,87 @@
+"""The files in `stored` stand for users' files. Never write one again: add new ones beside them."""
+
+import pickle
+import shutil
+import warnings
+from contextlib import nullcontext
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+
+import adaptive_index as ai
+from adaptive_index import faiss as swap
+from adaptive_index.engine.layout import storing
+from tests.flat.support import assert_exact
+
+TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
+IDS = [30, 10, 2**40]
+STORED_LAYOUT_VERSION = 1
+# What release 0.1.0 wrote: the class, the metric, and the distances of TINY's rows from the last, best first.
+KINDS = {
+    "adaptive": (ai.AdaptiveFlatIndex, faiss.METRIC_L2, [0, 8, 32]),
+    "own-ordering": (ai.AdaptiveFlatIndex, faiss.METRIC_L2, [0, 8, 32]),
+    "l2": (swap.IndexFlatL2, faiss.METRIC_L2, [0, 8, 32]),
+    "ip": (swap.IndexFlatIP, faiss.METRIC_INNER_PRODUCT, [41, 23, 5]),
+    "l1": (swap.IndexFlat, faiss.METRIC_L1, [0, 4, 8]),
+    "lp": (swap.IndexFlat, faiss.METRIC_Lp, [0, 16, 128]),
+    "canberra": (swap.IndexFlat, faiss.METRIC_Canberra, [0, 2 / 6 + 2 / 8, 1 + 4 / 6]),
+    "id-map": (swap.IndexIDMap, faiss.METRIC_L2, [0, 8, 32]),
+    "id-map2-linf": (swap.IndexIDMap2, faiss.METRIC_Linf, [0, 2, 4]),
+    "empty": (swap.IndexFlatL2, faiss.METRIC_L2, []),
+    "empty-id-map": (swap.IndexIDMap, faiss.METRIC_L2, []),
+}
+read_or_mapped = pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP], ids=["read", "mapped"])
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return shutil.copytree(Path(__file__).with_name("stored"), tmp_path_factory.mktemp("copy") / "stored")
+
+
+def test_the_settings_that_release_0_1_stored_are_kept(stored):
+    with warnings.catch_warnings(action="error"):
+        from_file = ai.read_index(stored / "id-map-v1.faiss")
+        flat, id_map, l2 = pickle.loads((stored / "indexes-v1.pickle").read_bytes())
+    assert (type(flat), type(id_map), type(l2)) == (ai.AdaptiveFlatIndex, swap.IndexIDMap2, swap.IndexFlatL2)
+    for index, ids in [(from_file, [30, 10, 20]), (id_map, [30, 10, 20]), (flat, None)]:
+        assert (index.ordering, index.rotation, index.auto_prepare) == ("variance", None, False)
+        assert_exact(index, TINY, "ip", ids, queries=TINY)
+    assert_exact(l2, TINY, queries=TINY)
+
+
+@pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_index_that_release_0_1_stored_opens(stored, name, way):
+    folder, (kind, metric, distances) = stored / "every-kind-v1", KINDS[name]
+    with pytest.warns(UserWarning, match="Own") if name == "own-ordering" else nullcontext():
+        if way == "pickle":
+            index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
+            assert type(index) is kind
+        else:
+            index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    assert (index.d, index.ntotal, index.metric_type) == (2, len(distances), metric)
+    assert (index.ordering, index.rotation) == (("natural", "pca") if name == "adaptive" else ("adaptive", "auto"))
+    found, ids = (part[0, : len(distances)].tolist() for part in index.search(TINY[2:], 3))
+    assert found == pytest.approx(distances)
+    assert ids == (IDS if "id-map" in name else [0, 1, 2])[: len(distances)][::-1]
+
+
+@read_or_mapped
+def test_an_index_behind_a_transform_which_release_0_1_left_to_faiss_opens(stored, flags):
+    assert_exact(ai.read_index(stored / "every-kind-v1" / "transformed.faiss", flags), TINY, queries=TINY)
+
+
+@read_or_mapped
+@pytest.mark.parametrize("metric", ["l2", "ip", "l1"])
+def test_a_stored_layout_still_means_what_it_did_or_has_another_version(stored, tune, metric, flags):
+    tune(least_budget=1e18)  # the plain scan must not hide a misread layout
+    path = stored / f"layout-{metric}-v2.faiss"
+    plain, index = faiss.read_index(str(path)), ai.read_index(path, flags)
+    rows, ids = plain.index.reconstruct_n(0, plain.ntotal), faiss.vector_to_array(plain.id_map)
+    assert len(rows) == 120
+    assert index.is_prepared == (storing.VERSION == STORED_LAYOUT_VERSION)
+    assert (index.explain(rows[:3], 1).path == "pruned") == index.is_prepared
+    for queries in (rows, *np.split(rows[::10], 12)):
+        assert_exact(index, rows, metric, ids, queries=queries)
