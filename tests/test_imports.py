@@ -41,7 +41,8 @@ def test_no_part_imports_from_its_own_layer_or_a_higher_one():
         others = parts_imported(file.read_text("utf-8"), ".".join(path.parent.parts)) - {part}
         wrong += [f"{path} imports {other}" for other in others if DEPTHS[other] <= DEPTHS[part]]
     assert found == set(DEPTHS)
-    assert not wrong
+    # The one exception lets a frozen program find the built-in plugins.
+    assert wrong == [f"{Path('adaptive_index/hooks/registry.py')} imports builtin"]
 
 
 @pytest.mark.parametrize(
