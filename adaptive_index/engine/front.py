@@ -234,12 +234,14 @@ class Engine:
             span = allowed_part(allowed, Span(0, len(rows)))
             return use(UncompiledSearch(rows, span, self._metric, self._context.allow))
         layout = self._preparer.layout
-        if layout and not (allowed is not None and planner.selects_few(queries, selected, len(rows))):
-            if (PRUNED_KERNELS.loaded or self._get_pruned_kernels(queries, selected)) and not planner.rests(queries):
-                with suppress(MemoryError):  # the plain scan needs less
-                    return self._run_pruned(
-                        Search(self._context, rows, allowed, selected, layout), queries, threads, use
-                    )
+        if (
+            layout
+            and (allowed is None or not planner.selects_few(queries, selected, len(rows)))
+            and (PRUNED_KERNELS.loaded or self._get_pruned_kernels(queries, selected))
+            and not planner.rests(queries)
+        ):
+            with suppress(MemoryError):  # the plain scan needs less
+                return self._run_pruned(Search(self._context, rows, allowed, selected, layout), queries, threads, use)
         return use(Search(self._context, rows, allowed, selected, None))
 
     def _run_pruned(self, search: Search, queries: int, threads: int, use: Callable[[AnySearch], Result]) -> Result:

@@ -78,19 +78,17 @@ def run(
                 if stop[0]:
                     break
                 results[position] = work(tasks[position])
-        except BaseException:
+        except BaseException as error:
+            errors.append(error)  # before `stop`, which may make other tasks fail in turn
             stop[0] = True
-            raise
 
     # Each helper holds its lock while it works. One whose submission failed or was interrupted may still run.
     working = [threading.Lock() for _ in range(threads - brief)]
 
     def help_out(lock: threading.Lock) -> None:
         with lock:
-            try:
+            with suppress(MemoryError):  # the caller takes what is left
                 with_subnormals(drain)
-            except BaseException as error:
-                errors.append(error)
             _shared.idle.append(None)  # before the caller goes on, and looks for an idle thread again
         finished.put(None)
 
@@ -107,18 +105,17 @@ def run(
             for lock in working:
                 _submit(partial(help_out, lock))
                 helpers += 1
-        if brief or not helpers:
-            drain()
-        else:
-            for _ in range(helpers):
-                _wait_for_one(finished)
+        for _ in range(0 if brief else helpers):
+            _wait_for_one(finished)
+        drain()
         join()
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, Exception))  # an interrupt, or else the first
     except BaseException:
         stop[0] = True
         run_to_the_end(join)
+        errors.clear()  # their frames refer to the list, which would keep the work's arrays alive
         raise
-    if errors:
-        raise errors[0]
     return results
 
 

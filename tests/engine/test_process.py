@@ -20,7 +20,7 @@ from adaptive_index.engine.threads import new_stop_flag, run
 from adaptive_index.engine.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
-from tests.flat.support import PATIENCE, QUERIES, ROWS, Interrupt, assert_same, interrupted, posix_only, run_python
+from tests.flat.support import PATIENCE, QUERIES, ROWS, assert_same, interrupted, interrupted_at, posix_only, run_python
 
 KINDS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1}
 
@@ -77,24 +77,6 @@ def test_with_no_room_for_a_thread_the_caller_does_the_work(monkeypatch, brief):
     assert run(abs, [-1, -2, -3], 3, new_stop_flag(), brief) == [1, 2, 3]
 
 
-def interrupted_at(step, work):
-    """Run `work`, raising like Ctrl-C as its `step`-th call into Python starts, or as one into C ends."""
-    steps = itertools.count()
-
-    def profiler(frame, event, _):
-        if event in ("call", "c_return") and next(steps) == step:
-            raise Interrupt
-
-    try:
-        sys.setprofile(profiler)
-        work()
-    except Interrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
-
-
 @pytest.mark.parametrize("brief", [False, True])
 def test_an_interrupt_at_any_step_leaves_no_task_running_and_the_pool_working(brief):
     running = []
@@ -112,7 +94,7 @@ def test_an_interrupt_at_any_step_leaves_no_task_running_and_the_pool_working(br
 
     use_pool()
     for step in itertools.count():
-        if not interrupted_at(step, use_pool):
+        if not interrupted_at(step, use_pool, ("thread", "queue")):
             break
         assert not running, step
         user = threading.Thread(target=use_pool, daemon=True)

@@ -1,5 +1,6 @@
 """Data and checks shared by the tests of the index."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -125,6 +126,28 @@ def interrupted(work, after):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     return time.monotonic() - start - after
+
+
+def interrupted_at(step, work, names):
+    """Run `work`, raising like Ctrl-C at the `step`-th place where it can land. Return whether there was one.
+
+    Such places are the start of a Python function and the end of a call into C, in files with one of these names.
+    """
+    steps = itertools.count()
+
+    def profiler(frame, event, _):
+        is_watched = any(name in os.path.basename(frame.f_code.co_filename) for name in names)
+        if event in ("call", "c_return") and is_watched and next(steps) == step:
+            raise Interrupt
+
+    try:
+        sys.setprofile(profiler)
+        work()
+    except Interrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
 
 
 def run_python(code, *arguments, timeout=100, **environment):

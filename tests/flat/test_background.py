@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import faiss
@@ -26,6 +27,7 @@ from tests.flat.support import (
     filled,
     forks,
     hands_over,
+    interrupted_at,
     is_pruned,
     posix_only,
     run_python,
@@ -338,3 +340,35 @@ def test_a_build_that_ran_out_of_memory_is_tried_again(monkeypatch):
     assert not index.is_prepared
     settle(index)
     assert index.is_prepared
+
+
+def test_prepare_raises_what_failed_in_one_of_its_other_threads(monkeypatch):
+    read, reads, started = preparing._Build.read, itertools.count(), threading.Event()
+
+    def read_or_fail(build, wanted):
+        if threading.current_thread() is not threading.main_thread():
+            assert started.wait(PATIENCE)
+            raise MemoryError
+        if next(reads):  # the first is the sample, which one thread reads alone
+            started.set()
+            wait_until(lambda: build.stop[0])
+        return read(build, wanted)
+
+    monkeypatch.setattr(preparing._Build, "read", read_or_fail)
+    with held_to(2), pytest.raises(MemoryError):
+        filled(vectors(30_000)).prepare()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("call", [lambda index: index.search(QUERIES, 1), lambda index: index.prepare()])
+def test_after_an_interrupt_as_a_build_starts_or_ends_the_index_can_be_prepared(call):
+    rows = ROWS[:600]
+    for step in itertools.count():
+        index = filled(rows)
+        if not interrupted_at(step, partial(call, index), ("preparing", "threads", "blas", "forks")):
+            break
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(index.prepare).result(PATIENCE)
+        assert index.is_prepared, step
+        assert_exact(index, rows)
+    assert step > 10

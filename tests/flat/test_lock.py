@@ -301,7 +301,7 @@ def test_an_interrupt_at_any_moment_leaves_the_lock_free():
             pool.submit(lock.write, int).result(PATIENCE)
 
 
-def interrupted_at(step, work):
+def interrupted_in_the_index(step, work):
     """Run `work`, raising like Ctrl-C as the package's `step`-th Python call starts or ends. Return whether it did."""
     steps = itertools.count()
 
@@ -359,7 +359,7 @@ def test_an_interrupted_call_is_done_in_full_or_not_at_all(change, flags, tmp_pa
         whole = {before, state(pair)}
         for step in itertools.count():
             pair = fresh()
-            if not interrupted_at(step, partial(change, *pair)):
+            if not interrupted_in_the_index(step, partial(change, *pair)):
                 break
             assert state(pair) in whole, step
     assert step > 10

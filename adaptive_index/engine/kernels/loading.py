@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -141,11 +140,8 @@ class KernelGroup:
         # In a frozen program or an embedding server, `sys.executable` is that program.
         if not missing or hasattr(sys, "frozen") or not Path(sys.executable or "").name.lower().startswith("python"):
             return
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        # Its own session keeps the terminal's Ctrl-C from it. -P keeps the current folder's modules out of it.
-        start = partial(subprocess.Popen, [sys.executable, "-P", "-c", _SERVE], start_new_session=True, bufsize=0)
         # A fork in the meantime would inherit the far ends of the pipes, and hold them open.
-        with between_forks(partial(start, **pipes)) as child:
+        with between_forks(_start_compiler) as child:
             try:
                 task.on_cancel(child.kill)
                 assert child.stdin
@@ -172,6 +168,17 @@ def _load(kernel: Kernel, code: bytes) -> None:
     if kernel.entry_point is None:
         require_room(_ROOM_TO_LOAD)
         between_forks(kernel.load, code)
+
+
+def _start_compiler() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _SERVE],  # -P keeps the current folder's modules out of it
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,  # which keeps the terminal's Ctrl-C from it
+    )
 
 
 _FRAME = b"kernel:"
