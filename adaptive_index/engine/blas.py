@@ -9,7 +9,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .forks import between_forks
-from .interrupts import run_to_the_end
 from .memory import MEGABYTE, require_room
 
 Arguments = TypeVarTuple("Arguments")
@@ -42,6 +41,7 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
                 _limits.clear()
 
     def limited() -> Result:
+        # Not `finally`: Ctrl-C could land at the start of the call that restores the limit.
         try:
             with _lock:
                 _holders.add(ticket)
@@ -50,9 +50,12 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
                     _limits[library] = usual, min(usual, count)
                     library.set_num_threads(min(usual, count))
             _require_working_room()
-            return work(*arguments)
-        finally:
-            run_to_the_end(leave)
+            result = work(*arguments)
+            leave()
+        except BaseException:
+            leave()
+            raise
+        return result
 
     return between_forks(limited)
 

@@ -145,6 +145,16 @@ def test_a_blas_limit_that_the_program_lifts_meanwhile_stays_lifted():
         assert blas_limits() == {2}
 
 
+@limits_blas
+def test_an_interrupt_at_any_step_leaves_the_blas_limit_as_it_was():
+    with threadpool_limits(2, "blas"):
+        for step in itertools.count():
+            if not interrupted_at(step, lambda: with_blas_threads(1, int), ("blas", "interrupts", "forks", "pool")):
+                break
+            assert blas_limits() == {2}, step
+    assert step > 10
+
+
 def test_products_need_no_blas_where_it_has_no_room(monkeypatch):
     left, right = np.float32([[1, 2], [3, 4]]), np.float32([[1, 0], [0, 1], [1, 1]])
     monkeypatch.setattr(blas, "require_room", no_room)

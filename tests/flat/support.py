@@ -1,5 +1,6 @@
 """Data and checks shared by the tests of the index."""
 
+import gc
 import itertools
 import os
 import signal
@@ -118,6 +119,7 @@ def interrupted(work, after):
         raise Interrupt
 
     previous, start = signal.signal(signal.SIGALRM, handler), time.monotonic()
+    gc.disable()  # Hypothesis has a callback for it, in which the exception would be lost
     try:
         with pytest.raises(Interrupt):  # noqa: PT012
             signal.setitimer(signal.ITIMER_REAL, after)
@@ -125,6 +127,7 @@ def interrupted(work, after):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        gc.enable()
     return time.monotonic() - start - after
 
 
