@@ -1,4 +1,14 @@
-"""Exact nearest-neighbour search with the interface of a faiss flat index."""
+"""Exact nearest-neighbour search with the interface of a faiss flat index.
+
+There are three ways to use it:
+
+- `from adaptive_index import faiss` replaces `import faiss` in your own code.
+- `patch_faiss()` does the same for every library in the process.
+- `AdaptiveFlatIndex` is the index itself, with its settings.
+
+`adaptive_index.neighbors` replaces `sklearn.neighbors`, and `adaptive_index.distributed` searches on a Dask cluster.
+The `METRIC_` numbers here are faiss's own.
+"""
 
 from faiss import METRIC_INNER_PRODUCT, METRIC_L1, METRIC_L2, METRIC_Linf, METRIC_Lp
 
@@ -7,7 +17,7 @@ from adaptive_index.faiss._patching import patch_faiss, unpatch_faiss
 from adaptive_index.flat import AdaptiveFlatIndex, IndexFileError, InputError, from_faiss, read_index, write_index
 from adaptive_index.hooks import backends, hookimpl, make_index, orderings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "METRIC_INNER_PRODUCT",

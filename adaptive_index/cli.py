@@ -5,13 +5,12 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 import faiss
 from tqdm import tqdm
 
-from adaptive_index import hooks
+from adaptive_index import __version__, hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
 from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError, compile_kernels
@@ -172,7 +171,7 @@ class _Names(argparse.Action):
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="adaptive-index", description="Exact nearest-neighbour search.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('adaptive-index')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 from faiss.contrib.vecs_io import fvecs_write, ivecs_read
 from PIL import Image
 
+from adaptive_index import __version__
 from adaptive_index.cli import main
 from adaptive_index.harness import datasets
 from tests import oracle
@@ -83,7 +83,7 @@ def test_a_warning_is_one_line_and_comes_once(capsys):
 def test_version_prints_the_installed_one(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
-    assert capsys.readouterr().out == f"adaptive-index {version('adaptive-index')}\n"
+    assert capsys.readouterr().out == f"adaptive-index {__version__}\n"
 
 
 def test_diagnose_reports_every_statistic(capsys):
