@@ -7,7 +7,9 @@ There are three ways to use it:
 - `AdaptiveFlatIndex` is the index itself, with its settings.
 
 `adaptive_index.neighbors` replaces `sklearn.neighbors`, and `adaptive_index.distributed` searches on a Dask cluster.
-The `METRIC_` numbers here are faiss's own.
+
+The `METRIC_` numbers here are faiss's own. `hookimpl` is pluggy's decorator for the hooks of a plugin, which are
+`adaptive_index_orderings()` and `adaptive_index_backends()`. Each returns `{name: factory}`.
 """
 
 from faiss import METRIC_INNER_PRODUCT, METRIC_L1, METRIC_L2, METRIC_Linf, METRIC_Lp

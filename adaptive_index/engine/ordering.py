@@ -10,17 +10,25 @@ from numpy.typing import ArrayLike
 
 
 class Ordering(Protocol):
-    """Says which columns to read first. It can change the time that a search takes, never the answer."""
+    """Says which columns to read first. It can change the time that a search takes, never the answer.
+
+    Any object with these two methods can be an index's `ordering`. Both get read-only float32 vectors as the index
+    stores them: centred, scaled and perhaps rotated. Their `width` can be less than the index's `d`.
+    """
 
     def fit(self, sample: np.ndarray) -> object:
-        """Learn from a large shuffled sample of rows, read-only and in the basis that the scan uses."""
+        """Learn from up to 4096 shuffled rows, of shape (n, width). This may run in a background thread."""
 
     def scores(self, queries: np.ndarray) -> ArrayLike:
-        """Return shape (len(queries), width) or (width,). The highest score is read first."""
+        """Return a score for each column, of shape (len(queries), width), or (width,) if it is the same for all.
+
+        The highest score is read first, and a batch may follow the sum of its queries' scores. Several threads may
+        call this at once.
+        """
 
 
 class OrderingError(RuntimeError):
-    """An ordering raised, or returned something other than scores of the right shape."""
+    """An ordering raised an exception, or did not return scores of the right shape. The message names it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`."""
+"""faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`.
+
+Only the flat indexes, their wrappers, and the functions that make, save or filter them are replaced. Every other name
+is faiss's own.
+"""
 
 from typing import Any as _Any
 

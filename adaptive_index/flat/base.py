@@ -218,7 +218,7 @@ class IndexBase:
         I: np.ndarray | None = None,  # noqa: E741
         R: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return `search`'s D and I, and R (len(x), k, d): the rows found, NaN where there is none."""
+        """Return `search`'s D and I, and R of shape (n, k, d): the rows found, or NaN where there is none."""
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
 
         def work() -> tuple[np.ndarray, ...]:
@@ -231,13 +231,26 @@ class IndexBase:
         return filled(answered_in_kind(x, self._store.lock.read(work)), D=D, I=I, R=R)
 
     def assign(self, x: ArrayLike, k: int = 1, labels: np.ndarray | None = None) -> Any:
-        """Return `search`'s I."""
+        """Run `search`, and return only the ids, of shape (n, k). `labels` is an array to fill with them."""
         return filled(IndexBase.search(self, x, k)[1:], labels=labels)[0]
 
     def range_search(
         self, x: ArrayLike, thresh: float, *, params: faiss.SearchParameters | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return lims, D and I: query i has the rows `lims[i]:lims[i + 1]`, those strictly better than `thresh`."""
+        """Find every row that is strictly nearer to a query than `thresh`.
+
+        Args:
+            x: The queries, of shape (n, d).
+            thresh: The radius, which is squared under L2. Under inner product, rows must score above it.
+            params: As for `search`.
+
+        Returns:
+            lims, of shape (n + 1,), and the flat arrays D and I. Query i has the distances and ids at
+            `lims[i]:lims[i + 1]`, in the order in which their rows are stored.
+
+        Raises:
+            InputError: `x` or `params` has the wrong shape or type.
+        """
         limits, scores, ids = self._store.lock.read(
             self._range_search, as_vectors(x, self._input_d()), float(thresh), params
         )
@@ -250,7 +263,7 @@ class IndexBase:
         return limits, scores, self._ids_at(positions.astype(np.int64, copy=False))
 
     def explain(self, x: ArrayLike, k: int, *, params: faiss.SearchParameters | None = None) -> Explanation:
-        """Run `search`, and return an account of its work in place of its result."""
+        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result."""
         store = self._store
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
         explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
@@ -265,7 +278,10 @@ class IndexBase:
         )
 
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
-        """Remove the rows with these ids, or those that a selector accepts, and return how many there were."""
+        """Remove the rows with these ids, or those that a selector accepts, and return how many there were.
+
+        Ids that the index lacks are ignored. Without an id map the later rows move up, so their ids change.
+        """
         return self._store.lock.write(self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x"))
 
     def _remove(self, wanted: np.ndarray | faiss.IDSelector) -> int:
@@ -300,7 +316,11 @@ class IndexBase:
             raise RuntimeError("cannot merge an index into itself")
 
     def merge_from(self, otherIndex: Any, add_id: int = 0) -> None:
-        """Move the rows of another index, ours or faiss's, to the end of this one, adding `add_id` to any ids."""
+        """Move the rows of another index, ours or faiss's, to the end of this one, adding `add_id` to any ids.
+
+        Raises:
+            RuntimeError: The other index has another `d` or other wrappers, or there are no ids to add `add_id` to.
+        """
         IndexBase.check_compatible_for_merge(self, otherIndex)
         add_id = as_integer(add_id, "add_id", -(2**63))
         if is_ours(otherIndex):

@@ -24,12 +24,22 @@ INT32_MAX = 2**31 - 1
 class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
     """An exact flat index with faiss's interface. It is a `faiss.IndexFlat`, and faiss holds its rows.
 
+    Call `add` to store vectors, which are called rows, and `search` to find the nearest ones. A new index reads every
+    row. It gets faster once it is prepared: it then has a layout, a compact copy of the rows with which it prunes
+    (rules out) most of them unread. The last three arguments affect speed, never answers.
+
     Args:
         d: The length of a vector.
-        metric: A faiss metric number. L2, inner product and L1 are pruned, and the others are scanned in full.
+        metric: A faiss metric number. L2 (squared), inner product and L1 are pruned, and the others are not.
         ordering: Which columns to read first: a name from `orderings()`, or an object with `fit` and `scores`.
-        rotation: "pca", None, or "auto" for PCA only where it pays.
+        rotation: "pca" to rotate the layout to its principal components, None not to, or "auto" where it pays.
         auto_prepare: Whether searches start building the fast layout once it pays. If false, only `prepare` does.
+
+    Attributes:
+        d: The length of a vector.
+        ntotal: The number of rows.
+        metric_type: The metric.
+        metric_arg: The exponent of `METRIC_Lp`, which you assign.
 
     Raises:
         InputError: `d`, `metric` or `rotation` is not valid.
@@ -87,14 +97,14 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
         self._store.change(self._native.add_sa_codes, codes, ids)
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
-        """Return a copy of one row."""
+        """Return a copy of row number `key`, in the array `x` if given. Raise RuntimeError if there is no such row."""
         # Before 1.16.1, faiss reads outside its rows for a negative key.
         if not 0 <= key < self.ntotal:
             raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")
         return self._reconstruct(key, x)
 
     def permute_entries(self, perm: ArrayLike) -> None:
-        """Make row i what row `perm[i]` was."""
+        """Make row i what row `perm[i]` was. The index must then be prepared again."""
         self._store.lock.write(self._permute, perm)
 
     def _permute(self, perm: ArrayLike) -> None:
@@ -124,7 +134,7 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
 
 
 class IndexFlat(AdaptiveFlatIndex, metaclass=StandIn):
-    """`AdaptiveFlatIndex` in place of `faiss.IndexFlat`."""
+    """An `AdaptiveFlatIndex` for vectors of length `d` under any faiss metric, in place of `faiss.IndexFlat`."""
 
     _replaces: type = faiss.IndexFlat
 
@@ -137,7 +147,7 @@ class IndexFlat(AdaptiveFlatIndex, metaclass=StandIn):
 
 
 class IndexFlatL2(AdaptiveFlatIndex, faiss.IndexFlatL2, metaclass=StandIn):
-    """`AdaptiveFlatIndex` in place of `faiss.IndexFlatL2`."""
+    """An `AdaptiveFlatIndex` for vectors of length `d` under squared L2, in place of `faiss.IndexFlatL2`."""
 
     _replaces: type = faiss.IndexFlatL2
 
@@ -150,7 +160,7 @@ class IndexFlatL2(AdaptiveFlatIndex, faiss.IndexFlatL2, metaclass=StandIn):
 
 
 class IndexFlatIP(AdaptiveFlatIndex, faiss.IndexFlatIP, metaclass=StandIn):
-    """`AdaptiveFlatIndex` in place of `faiss.IndexFlatIP`."""
+    """An `AdaptiveFlatIndex` for vectors of length `d` under inner product, in place of `faiss.IndexFlatIP`."""
 
     _replaces: type = faiss.IndexFlatIP
 
