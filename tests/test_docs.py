@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and its reference matches the docstrings."""
 
 import re
 import subprocess
@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from docs import make_reference
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 NEED_A_CLUSTER = {"dask.md"}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -53,3 +55,30 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT).as_posix()})" not in prose(PAGES[0])] == []
+
+
+def test_every_file_that_the_contributing_page_names_exists():
+    files = [
+        path.as_posix() for folder in ("adaptive_index", "tests", "docs") for path in (ROOT / folder).rglob("*.py")
+    ]
+    named = re.findall(r"[\w/]+\.py\b", prose(ROOT / "CONTRIBUTING.md"))
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        pytest.param(module, marks=[pytest.mark.slow] if module.endswith("distributed") else [])
+        for module in make_reference.MODULES
+    ],
+)
+def test_the_reference_is_current(module):
+    introduction, *sections = re.split(r"\n(?=## )", make_reference.PAGE.read_text("utf-8"))
+    written = dict(zip(make_reference.MODULES, sections, strict=True))[module]
+    expected = make_reference.INTRODUCTION, str(make_reference.Section(module))
+    assert (introduction, written) == expected, "run `python docs/make_reference.py`"
