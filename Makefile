@@ -3,8 +3,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+OLDEST_VENV ?= $(VENV)/oldest-faiss
+ARM ?= $(VENV)/arm
+# Several clients need torch. One release is named, so that pip can take a CPU build of it where it has one.
+TORCH ?= torch==2.13.0
+ENGINE_TESTS ?= tests/engine
+ARM_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py)
 
-.PHONY: demo test test-slow test-cpus lint
+.PHONY: demo test test-slow test-cpus test-bounds test-arm test-oldest-faiss lint
 
 demo: $(VENV)/.core
 	$(BIN)/adaptive-index compare
@@ -17,12 +23,29 @@ test-slow: $(VENV)/.test-slow
 	$(BIN)/pip install --quiet plugins/learned-ordering plugins/annoy-backend
 	$(BIN)/pytest -m slow plugins tests
 
-# The kernels as they compile for other processors: with no vector extension, and with AVX2 alone.
+# The kernels as they compile for each instruction set that this processor can run. `make test` covers its best one.
+# $(call test_cpu,the instruction set,the flag in /proc/cpuinfo that it needs,variables,tests)
+test_cpu = if grep -qsw $(2) /proc/cpuinfo; then EXPECTED_INSTRUCTION_SET=$(1) $(3) $(BIN)/pytest $(4); \
+	else echo "Not tested, since this processor lacks it: $(1)"; fi
+AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma
+
 test-cpus: $(VENV)/.test
-	NUMBA_CPU_NAME=generic $(BIN)/pytest tests/engine
-	if grep -qs avx512 /proc/cpuinfo; then \
-		NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma $(BIN)/pytest tests/engine; \
-	fi
+	EXPECTED_INSTRUCTION_SET=generic NUMBA_CPU_NAME=generic $(BIN)/pytest $(ENGINE_TESTS)
+	$(call test_cpu,avx2,avx2,$(AS_AVX2),$(ENGINE_TESTS))
+	$(call test_cpu,avx-vnni,avx_vnni,$(AS_AVX2)$(comma)+avxvnni,$(ENGINE_TESTS))
+	$(call test_cpu,avx512-vnni,avx512_vnni,,tests/engine/test_products.py)
+
+# Every load and store of the kernels is checked against its array.
+test-bounds: $(VENV)/.test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(ENGINE_TESTS)
+
+# ARM's dot product, under emulation, where compiling takes many minutes. It needs Debian's apt-get and qemu-user.
+test-arm: $(ARM)/python
+	EXPECTED_INSTRUCTION_SET=sdot $(ARM)/python -m pytest $(ARM_TESTS)
+
+# All that touches faiss, on the oldest release that pyproject.toml admits.
+test-oldest-faiss: $(OLDEST_VENV)/.installed
+	$(OLDEST_VENV)/bin/pytest $(addprefix tests/,flat faiss builtin datafiles harness/test_ground_truth.py)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -39,6 +62,16 @@ $(VENV)/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-$(addprefix $(VENV)/.,bench lint test test-slow): $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+$(VENV)/.targets: EXTRAS = dask,measures,plot
+$(VENV)/.test-slow: ALSO = $(TORCH)
+$(addprefix $(VENV)/.,bench lint targets test test-slow): $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$(or $(EXTRAS),$*)]" $(ALSO)
 	@touch $@
+
+$(OLDEST_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/pip install --quiet --editable ".[test]" faiss-cpu==1.10.0
+	@touch $@
+
+$(ARM)/python: .ci/make-arm-python pyproject.toml | $(VENV)/.test
+	bash .ci/make-arm-python $(ARM) $(BIN)/python

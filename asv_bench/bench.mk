@@ -1,4 +1,4 @@
-# The asv targets; docs/benchmarks.md explains them and their variables.
+# The benchmarks; docs/benchmarks.md explains them and their variables.
 
 RANGE ?= HEAD --max-count=3
 BASE ?= HEAD~1
@@ -18,7 +18,7 @@ WITH_DEFAULT = $(foreach name,$(ORDERING_NAMES),\
 	$(if $(findstring $(name),$(value ONLY)),--bench '$(subst $(name),$(DEFAULT_ORDERING),$(value ONLY))'))
 ASV_OPTIONS = --show-stderr $(if $(value ONLY),--bench '$(value ONLY)' $(strip $(WITH_DEFAULT)) --bench faiss_blas)
 
-.PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-plugins
+.PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-plugins targets targets-smoke
 
 bench: bench-machine
 	$(ASV) run --python=same $(ASV_OPTIONS)
@@ -37,6 +37,21 @@ bench-history: bench-plugins
 
 bench-compare: bench-plugins
 	$(ASV) continuous --factor $(FACTOR) $(ASV_OPTIONS) $(BASE) $(TIP)
+
+# The scripts behind the published figures. One that fails does not stop the others.
+SCRIPTS ?= revision speed serving variations hard_data whole_jobs scale ablation limits overhead sharded estimators
+TARGET_DATA = $(if $(DATA),"$(DATA)",$(error name the folder of the sets, as in DATA=../sets))
+arguments_of = $(or $($(1)_ARGUMENTS),$(TARGET_DATA))
+speed_ARGUMENTS = $(TARGET_DATA) $(if $(CHART),--chart "$(CHART)")
+hard_data_ARGUMENTS = $(TARGET_DATA) $(if $(TABLES),--tables "$(TABLES)")
+estimators_ARGUMENTS = $(if $(TABLES),"$(TABLES)" --vectors $(TARGET_DATA),$(TARGET_DATA) --only graph) --repeats 1
+run_script = $(BIN)/python asv_bench/targets/$(1).py $(2) $(OPTIONS) || status=1;
+
+targets: $(VENV)/.targets
+	@status=0; $(foreach script,$(SCRIPTS),$(call run_script,$(script),$(call arguments_of,$(script)))) exit $$status
+
+targets-smoke: $(VENV)/.targets
+	@status=0; $(foreach script,$(SCRIPTS),$(call run_script,$(script),--tiny)) exit $$status
 
 bench-machine: $(VENV)/.bench
 	@$(ASV) machine --yes > /dev/null

@@ -1,9 +1,10 @@
-"""Build the four vector sets that the speed targets are stated on, each as FOLDER/NAME.npz.
+"""Build the six vector sets that the speed targets are stated on, each as FOLDER/NAME.npz.
 
 A file holds float32 `base` and 1000 `queries` that are not drawn from it. The sources are Debian packages, which are
 downloaded and unpacked but not installed, so this needs apt-get and dpkg but not root.
 
 sift and minilm also need: pip install opencv-python-headless onnxruntime huggingface_hub "tokenizers==0.22.*"
+mpnet and e5 need: pip install torch transformers
 """
 
 import argparse
@@ -29,7 +30,10 @@ PHOTOGRAPH_PACKAGES = (
     "ukui-wallpapers",
 )
 LONGEST_SIDE = 2560
+LONGEST_TEXT = 24  # tokens
 MINILM = "Xenova/all-MiniLM-L6-v2"
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+E5 = "intfloat/e5-small-v2"
 
 
 @contextmanager
@@ -86,18 +90,28 @@ def sift() -> Split:
     return base[:1_000_000], queries
 
 
+def wordnet() -> dict[str, str]:
+    """The definitions of Princeton's WordNet in alphabetical order, each with the first word that it defines."""
+    with unpacked("wordnet-base") as share:
+        files = [share / f"wordnet/data.{part}" for part in ("noun", "verb", "adj", "adv")]
+        lines = [line for file in files for line in file.read_text().splitlines() if "| " in line]
+    words = {}
+    for line in lines:
+        fields, gloss = line.split("| ")[:2]
+        # The fifth field is the word. An adjective may end in a mark of its position, such as "(p)".
+        words[gloss.partition(";")[0].strip()] = fields.split()[4].partition("(")[0].replace("_", " ")
+    return dict(sorted(words.items()))
+
+
 def tokenised_definitions() -> list[list[int]]:
-    """101,000 definitions from Princeton's WordNet, those with equally many tokens side by side."""
+    """101,000 of WordNet's definitions, those with equally many tokens side by side."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    with unpacked("wordnet-base") as share:
-        lines = [line for file in share.glob("wordnet/data.*") for line in file.read_text().splitlines()]
-    definitions = sorted({line.split("| ")[1].partition(";")[0].strip() for line in lines if "| " in line})
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(max_length=24)
-    chosen = shuffled(np.array(definitions, object))[: 100_000 + QUERIES]
+    tokenizer.enable_truncation(max_length=LONGEST_TEXT)
+    chosen = shuffled(np.array(list(wordnet()), object))[: 100_000 + QUERIES]
     sentences = [encoding.ids for encoding in tokenizer.encode_batch(list(chosen))]
     lengths = list(dict.fromkeys(map(len, sentences)))
     return sorted(sentences, key=lambda sentence: lengths.index(len(sentence)))
@@ -122,12 +136,49 @@ def minilm() -> Split:
     return held_out(embedded(tokenised_definitions()))
 
 
+def encoded(model_name: str, texts: list[str]) -> np.ndarray:
+    """Unit-length means of the token vectors, in the order of the texts. bfloat16 is used where it is faster."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(model_name), AutoModel.from_pretrained(model_name)
+    tokens = tokenizer(texts, truncation=True, max_length=LONGEST_TEXT).input_ids
+    has_bfloat16 = "_bf16" in Path("/proc/cpuinfo").read_text()
+    means = {}
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, has_bfloat16):
+        by_length = sorted(range(len(texts)), key=lambda place: len(tokens[place]))
+        for _, group in itertools.groupby(by_length, lambda place: len(tokens[place])):
+            while batch := list(itertools.islice(group, 64)):
+                states = model(input_ids=torch.tensor([tokens[place] for place in batch])).last_hidden_state
+                means.update(zip(batch, torch.nn.functional.normalize(states.float().mean(1)).numpy(), strict=True))
+    return np.array([means[place] for place in range(len(texts))])
+
+
+def retrieval(model_name: str, rows: int, passage: str = "{}", question: str = "{}") -> Split:
+    """The rows are definitions, and the queries ask for the words of the first thousand, each put into its template."""
+    entries = np.random.default_rng(1).permutation(np.array(list(wordnet().items()), object))[:rows]
+    passages = [passage.format(definition) for definition in entries[:, 0]]
+    questions = [question.format(word) for word in entries[:QUERIES, 1]]
+    base, queries = np.split(encoded(model_name, passages + questions), [len(passages)])
+    return base, queries
+
+
+def mpnet() -> Split:
+    """Definitions searched by word, through sentence-transformers' all-mpnet-base-v2: 50,000 x 768."""
+    return retrieval(MPNET, 50_000)
+
+
+def e5() -> Split:
+    """Definitions searched by question, through e5-small-v2, whose vectors all point nearly one way: 100,000 x 384."""
+    return retrieval(E5, 100_000, "passage: {}", "query: what is {}?")
+
+
 def gauss() -> Split:
     """Independent normal values, where pruning has the least to find: 200,000 x 128."""
     return held_out(np.random.default_rng(0).standard_normal((200_000 + QUERIES, 128)))
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (gauss, fashion, sift, minilm)}
+RECIPES = {recipe.__name__: recipe for recipe in (gauss, fashion, sift, minilm, mpnet, e5)}
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
-"""What the engine's target scripts share: their arguments, their data, and one way to time and print a ratio."""
+"""What the target scripts share: their arguments, their data, and one way to time and print a ratio."""
 
 import argparse
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -8,24 +10,79 @@ import faiss
 import numpy as np
 
 import adaptive_index as ai
-from adaptive_index.harness.timing import interleaved
+from adaptive_index.engine import compile_kernels
+from adaptive_index.engine.kernels.processor import INSTRUCTION_SET
+from adaptive_index.harness import datasets, machine
+from adaptive_index.harness.blas import restart_with_best_blas
+from adaptive_index.harness.timing import held_to, interleaved
 
-SETS = ("fashion", "sift", "minilm", "gauss")
+SETS = ("fashion", "sift", "minilm", "mpnet", "gauss", "e5")
 K = 10
-OUR_QUERIES, PEER_QUERIES = 1000, 20  # a peer is slow, and its time depends little on the query
+BATCH = 1000
+MODES = {"alone": 1, "batch": BATCH}  # queries in a call
+OUR_QUERIES, PEER_QUERIES = 200, 10  # to time small calls on; a peer is slow, and its time depends little on the query
+TINY_ROWS, TINY_QUERIES = 3000, 40
+# What every prepared search should gain over faiss, however hard the data.
+LEAST_GAIN = {"alone": 2.5, "batch": 1.2 if INSTRUCTION_SET == "avx2" else 1.5}
 
 
-def parser(description):
-    arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("folder", type=Path, help="where asv_bench/make_sets.py wrote the sets")
-    arguments.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
-    arguments.add_argument("--repeats", type=int, default=5)
+class Options(argparse.Namespace):
+    def count(self, real, tiny=TINY_ROWS):
+        return min(real, tiny) if self.tiny else real
+
+    def each_set(self):
+        """Yield the name, base and queries of each set that was asked for."""
+        if self.tiny and not self.paths:
+            yield "tiny", *datasets.load("clusters", TINY_ROWS, 64, TINY_QUERIES)
+        for path in self.paths:
+            with np.load(path) as arrays:
+                base, queries = arrays["base"][: TINY_ROWS if self.tiny else None], arrays["queries"]
+            queries = queries[: self.count(BATCH, TINY_QUERIES)]
+            yield path.stem, np.ascontiguousarray(base, np.float32), np.ascontiguousarray(queries, np.float32)
+
+
+def parser(description, parts=(), sets=SETS, repeats=3):
+    arguments = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = arguments.add_argument
+    add("folder", type=Path, nargs="?", help="where asv_bench/make_sets.py wrote the sets")
+    meaning = f"names in the folder, or .npz files with `base` and `queries` (default: {' '.join(sets) or 'none'})"
+    add("--sets", nargs="+", metavar="SET", help=meaning)
+    if parts:
+        add("--only", nargs="+", choices=list(parts), default=list(parts), help="the parts to run (default: all)")
+    add("--repeats", type=int, help=f"the median of this many times counts (default: {repeats})")
+    add("--tiny", action="store_true", help="run on little data, only to see that it works")
+    arguments.set_defaults(usual_sets=sets, usual_repeats=repeats)
     return arguments
 
 
-def load(folder, name):
-    with np.load(folder / f"{name}.npz") as arrays:
-        return arrays["base"], arrays["queries"]
+def parsed(arguments):
+    options = arguments.parse_args(namespace=Options())
+    if options.repeats is None:
+        options.repeats = options.count(options.usual_repeats, 1)
+    if options.repeats < 1:
+        arguments.error("--repeats must be at least 1")
+    names = options.sets or (() if options.tiny and not options.folder else options.usual_sets)
+    options.paths = [
+        Path(name) if name.endswith(".npz") else Path(options.folder or "", f"{name}.npz") for name in names
+    ]
+    if missing := [str(path) for path in options.paths if not path.is_file()]:
+        arguments.error(f"no such file: {', '.join(missing)}; asv_bench/make_sets.py builds the sets")
+    return options
+
+
+@contextmanager
+def measuring(arguments):
+    """Yield the options, with faiss on its best BLAS, the kernels compiled, and everything held to one thread."""
+    options = parsed(arguments)
+    restart_with_best_blas()
+    conditions = machine.description()
+    print(f"\n{arguments.prog}: {arguments.description.splitlines()[0]}")
+    print(f"{conditions['processor']}; kernels for {INSTRUCTION_SET}; faiss on {conditions['blas']}", flush=True)
+    if options.tiny:
+        print("The data is tiny, so the figures mean nothing.")
+    compile_kernels()
+    with held_to(1):
+        yield options
 
 
 def filled(index, base):
@@ -41,46 +98,41 @@ def pair(base, metric=faiss.METRIC_L2):
     return [filled(ai.make_index(name, base.shape[1], metric), base) for name in ("faiss-flat", "adaptive")]
 
 
-def compile_kernels():
-    rows = np.random.default_rng(0).random((20_000, 64), np.float32)
-    index = ai.AdaptiveFlatIndex(64, auto_prepare=False)
-    index.add(rows)
-    for _ in range(2):
-        index.search(rows[:1], K)
-        index.search(rows[:100], K)
-        index.prepare()
-
-
 def per_query(calls, repeats):
     """Return the median seconds per query of each `(search, queries, size)`, which takes them `size` at a time."""
 
     def job(search, queries, size):
-        return lambda: [search(queries[start : start + size]) for start in range(0, len(queries), size)]
+        for start in range(0, len(queries), size):
+            search(queries[start : start + size])
 
     for search, queries, size in calls:
         search(queries[: min(size, 32)])
-    times = interleaved({position: job(*call) for position, call in enumerate(calls)}, repeats)
+    times = interleaved({position: partial(job, *call) for position, call in enumerate(calls)}, repeats)
     return [median(times[position]) / len(call[1]) for position, call in enumerate(calls)]
+
+
+def share_of(index, queries, size):
+    """Return the queries on which to time an index, which fill a whole number of calls."""
+    count = OUR_QUERIES if isinstance(index, ai.AdaptiveFlatIndex) else PEER_QUERIES
+    return queries[: max(size, count // size * size)]
 
 
 def search_times(indexes, queries, size, repeats, k=K, **options):
     """Return the seconds per query of each index, in calls of `size` queries."""
-    counts = [OUR_QUERIES if isinstance(index, ai.AdaptiveFlatIndex) else PEER_QUERIES for index in indexes]
-    counts = [max(size, count // size * size) for count in counts]
-    searches = [lambda some, index=index: index.search(some, k, **options) for index in indexes]
-    return per_query([(search, queries[:count], size) for search, count in zip(searches, counts, strict=True)], repeats)
+    calls = [(partial(index.search, k=k, **options), share_of(index, queries, size), size) for index in indexes]
+    return per_query(calls, repeats)
 
 
 def show(label, value, target=None, detail="", at_most=False):
     verdict = ""
     if target is not None:
         met = value <= target if at_most else value >= target
-        verdict = f"{'<=' if at_most else '>='} {target:<5.3g}{'' if met else 'MISSED'}"
-    print(f"{label:<52}{value:>8.2f}  {verdict:<16}{detail}", flush=True)
+        verdict = f"{'<=' if at_most else '>='} {target:<6.3g}{'' if met else 'MISSED'}"
+    print(f"{label:<60}{value:>9.{2 if value >= 0.2 else 3}f}  {verdict:<17}{detail}".rstrip(), flush=True)
 
 
-def show_ratio(label, times, target=None):
-    """Print the peer's time over ours, and return it."""
+def show_ratio(label, times, target=None, note=""):
+    """Print the first time over the second, and return it."""
     theirs, ours = times
-    show(label, theirs / ours, target, f"{theirs * 1e6:.1f} / {ours * 1e6:.1f} us a query")
+    show(label, theirs / ours, target, f"{theirs * 1e6:.1f} / {ours * 1e6:.1f} us{note}")
     return theirs / ours

@@ -1,9 +1,8 @@
-"""The fixed costs of the index: a small search, a small add, and the start of a process.
+"""The fixed costs of the index: a small search, a small add, the start of a process, and compiling.
 
-The data is generated, so the folder that the other benchmarks read is accepted and not used.
+The data is generated, so the folder that the other scripts read is accepted and not used.
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -13,12 +12,12 @@ from tempfile import TemporaryDirectory
 
 import faiss
 import numpy as np
+from common import K, measuring, parser, show
 
 from adaptive_index import AdaptiveFlatIndex
-from adaptive_index.harness.timing import held_to, interleaved, seconds
+from adaptive_index.harness.timing import interleaved, seconds
 
-ROWS, D, K, CALLS, REPEATS = 1000, 64, 10, 200, 25
-FULL_ROWS = 200_000
+ROWS, FULL_ROWS, D, CALLS = 1000, 200_000, 64, 200
 FIRST_SEARCH = f"""
 import numpy as np
 from adaptive_index import faiss
@@ -29,8 +28,8 @@ index.search(rows[:1], {K})
 """
 
 
-def microseconds_per_call(rows, call, arguments):
-    """Return the median time of `call(index, argument)` on an index of `rows`: faiss's, and ours."""
+def show_extra_time(label, rows, call, arguments, repeats, target=None):
+    """Print by how many microseconds our `call(index, argument)` is slower than faiss's, on an index of `rows`."""
 
     def job(index):
         for argument in arguments:
@@ -41,38 +40,44 @@ def microseconds_per_call(rows, call, arguments):
         index.add(rows)
         jobs[name] = partial(job, index)
         jobs[name]()
-    with held_to(1):
-        return [median(times) / len(arguments) * 1e6 for times in interleaved(jobs, REPEATS).values()]
+    theirs, ours = (median(times) / len(arguments) * 1e6 for times in interleaved(jobs, repeats).values())
+    show(f"{label}: us more than faiss", ours - theirs, target, f"{ours:.1f} - {theirs:.1f}", at_most=True)
 
 
-def start_up_seconds():
-    """Return the time of import plus first search in a new process: with no compiled kernels, and then with them."""
-    with TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        start = partial(subprocess.run, [sys.executable, "-c", FIRST_SEARCH], env=environment, check=True)
-        return seconds(start), median(seconds(start) for _ in range(3))
+def calls(options):
+    rng, repeats = np.random.default_rng(0), 8 * options.repeats + 1
+    rows = rng.random((options.count(FULL_ROWS), D), np.float32)
+    queries, additions = (list(rng.random((CALLS, count, D), np.float32)) for count in (1, 10))
+    show_extra_time(
+        f"one query on {ROWS} x {D}", rows[:ROWS], lambda i, query: i.search(query, K), queries, repeats, 30
+    )
+    show_extra_time(f"add 10 rows to {len(rows):,} x {D}", rows, lambda i, more: i.add(more), additions, repeats)
+
+
+def python_seconds(*arguments, **variables):
+    command = [sys.executable, *arguments]
+    return seconds(partial(subprocess.run, command, env=os.environ | variables, check=True, capture_output=True))
+
+
+def start_up(options):
+    with TemporaryDirectory() as empty:
+        fresh = python_seconds("-c", FIRST_SEARCH, NUMBA_CACHE_DIR=empty)
+    show("seconds to import and search once, in a fresh install", fresh, 15, at_most=True)
+    cached = median(python_seconds("-c", FIRST_SEARCH) for _ in range(options.repeats))
+    show("the same with the kernels cached", cached, 2, at_most=True)
+
+
+def compiling(options):
+    with TemporaryDirectory() as empty:
+        cache = {} if options.tiny else {"NUMBA_CACHE_DIR": empty}  # compiling cannot be made tiny
+        show("seconds for `adaptive-index warm`", python_seconds("-m", "adaptive_index.cli", "warm", **cache))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?")
-    parser.parse_args()
-    rng = np.random.default_rng(0)
-    rows, queries = rng.random((FULL_ROWS, D), np.float32), rng.random((CALLS, 1, D), np.float32)
-    additions = rng.random((CALLS, 10, D), np.float32)
-
-    search = microseconds_per_call(rows[:ROWS], lambda index, query: index.search(query, K), list(queries))
-    add = microseconds_per_call(rows, lambda index, more: index.add(more), list(additions))
-    print(f"{'microseconds a call':<36}{'faiss':>8}{'ours':>8}{'more':>8}{'target':>8}")
-    for label, (theirs, ours), target in [
-        (f"one query on {ROWS} x {D}", search, "<= 30"),
-        (f"add 10 rows to {FULL_ROWS:,} x {D}", add, ""),
-    ]:
-        print(f"{label:<36}{theirs:>8.1f}{ours:>8.1f}{ours - theirs:>8.1f}{target:>8}")
-
-    print(f"\n{'import plus first search':<36}{'seconds':>8}{'target':>8}")
-    for label, taken, limit in zip(("fresh install", "afterwards"), start_up_seconds(), (15, 2), strict=True):
-        print(f"{label:<36}{taken:>8.1f}{f'<= {limit}':>8}")
+    parts = {part.__name__: part for part in (calls, start_up, compiling)}
+    with measuring(parser(__doc__, parts, sets=())) as options:
+        for name in options.only:
+            parts[name](options)
 
 
 if __name__ == "__main__":

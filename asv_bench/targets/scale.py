@@ -1,19 +1,21 @@
-"""Memory on the four sets, and how preparing, memory and query time grow with ten times the rows."""
+"""Memory on each set, a range search with a very large answer, and the costs of ten times the rows."""
 
 import tracemalloc
 from functools import partial
 
 import numpy as np
-from common import K, compile_kernels, load, parser, per_query, show
+from common import BATCH, MODES, TINY_QUERIES, K, filled, measuring, parser, per_query, show, show_ratio
 
 import adaptive_index as ai
-from adaptive_index.harness.timing import held_to, seconds
+from adaptive_index.harness.machine import resident_bytes
+from adaptive_index.harness.timing import seconds
 
-SMALL, LARGE, D = 500_000, 5_000_000, 128
+SMALL, D = 500_000, 128
+ANSWER_ROWS, ANSWER_D, ANSWER_SHARE = 100_000, 32, 0.2  # 20 million hits for 1000 queries
 
 
 def traced(job):
-    """Return the bytes that a job leaves allocated, and its peak. numpy's and numba's arrays count; faiss's do not."""
+    """Return the bytes that a job leaves allocated, and its peak. numpy's arrays count, and faiss's do not."""
     tracemalloc.start()
     job()
     held, peak = tracemalloc.get_traced_memory()
@@ -21,43 +23,68 @@ def traced(job):
     return held, peak
 
 
-def holding(base):
-    index = ai.AdaptiveFlatIndex(base.shape[1])
+def holding(base, **settings):
+    index = ai.AdaptiveFlatIndex(base.shape[1], **settings)
     index.add(base)
     return index
 
 
-def memory(name, base, queries):
-    index = holding(base)
-    held, peak = traced(index.prepare)
-    show(f"{name}: held / raw bytes", 1 + held / base.nbytes, 1.6, at_most=True)
-    show(f"{name}: peak / raw bytes", 1 + peak / base.nbytes, 2, at_most=True)
-    for copies in (1, 10):
-        many = np.tile(queries, (copies, 1))
-        show(f"{name}: MB at the peak of {len(many)} queries", traced(partial(index.search, many, K))[1] / 1e6)
-
-
-def growth(repeats):
+def normal(options, rows, d):
     rng = np.random.default_rng(0)
-    base, queries = rng.standard_normal((LARGE, D), np.float32), rng.standard_normal((1000, D), np.float32)
-    sizes = [base[:SMALL], base]
-    held = [rows.nbytes + traced(holding(rows).prepare)[0] for rows in sizes]
-    indexes = [holding(rows) for rows in sizes]
-    figures = {"bytes held": held, "seconds to prepare": [seconds(index.prepare) for index in indexes]}
-    for mode, size in (("alone", 1), ("in a batch", 1000)):
+    return (rng.standard_normal((count, d), np.float32) for count in (rows, options.count(BATCH, TINY_QUERIES)))
+
+
+def memory(options):
+    for name, base, queries in options.each_set():
+        index = holding(base)
+        held, peak = traced(index.prepare)
+        show(f"{name}: held / raw bytes", 1 + held / base.nbytes, 1.6, at_most=True)
+        show(f"{name}: peak / raw bytes", 1 + peak / base.nbytes, 2, at_most=True)
+        for copies in (1, 10):
+            many = np.tile(queries, (copies, 1))
+            show(f"{name}: MB at the peak of {len(many)} queries", traced(partial(index.search, many, K))[1] / 1e6)
+
+
+def large_answer(options):
+    base, queries = normal(options, options.count(ANSWER_ROWS), ANSWER_D)
+    radius = float(np.quantile(np.square(queries[:, None] - base[:200]).sum(axis=2), ANSWER_SHARE))
+    flat = filled(ai.make_index("faiss-flat", ANSWER_D), base)
+    flat_search = partial(flat.range_search, thresh=radius)
+    for state, index in {
+        "unprepared": holding(base, auto_prepare=False),
+        "prepared": filled(holding(base[:0]), base),
+    }.items():
+        search = partial(index.range_search, thresh=radius)
+        limits, distances, ids = search(queries)
+        label, size = f"range_search, {limits[-1] / 1e6:.1f} million hits, {state}", distances.nbytes + ids.nbytes
+        del distances, ids
+        peak = traced(partial(search, queries))[1]
+        show(f"{label}: peak / answer", peak / size, 3, f"{peak / 1e6:.0f} / {size / 1e6:.0f} MB", at_most=True)
+        calls = [(each, queries, BATCH) for each in (flat_search, search)]
+        show_ratio(f"{label}: faiss / ours", per_query(calls, options.repeats), 0.8)
+
+
+def growth(options):
+    small = options.count(SMALL)
+    base, queries = normal(options, 10 * small, D)
+    indexes, figures = [], {"bytes held": [], "seconds to prepare": []}
+    for rows in (base[:small], base):
+        before = resident_bytes()
+        indexes.append(holding(rows))
+        figures["seconds to prepare"].append(seconds(indexes[-1].prepare))
+        figures["bytes held"].append(max(resident_bytes() - before, 1))
+    for mode, size in MODES.items():
         calls = [(partial(index.search, k=K), queries[: max(size, 30)], size) for index in indexes]
-        figures[f"seconds a query {mode}"] = per_query(calls, repeats)
-    for label, (small, large) in figures.items():
-        show(f"normal rows, 5M / 500k: {label}", large / small, 13, f"{large:.3g} / {small:.3g}", at_most=True)
+        figures[f"seconds a query, {mode}"] = per_query(calls, options.repeats)
+    for label, (few, many) in figures.items():
+        show(f"{len(base):,} / {small:,} normal rows: {label}", many / few, 13, f"{many:.3g} / {few:.3g}", at_most=True)
 
 
 def main():
-    options = parser(__doc__).parse_args()
-    compile_kernels()
-    with held_to(1):
-        for name in options.sets:
-            memory(name, *load(options.folder, name))
-        growth(options.repeats)
+    parts = {part.__name__: part for part in (memory, large_answer, growth)}
+    with measuring(parser(__doc__, parts)) as options:
+        for name in options.only:
+            parts[name](options)
 
 
 if __name__ == "__main__":

@@ -1,34 +1,107 @@
-"""faiss flat time / ours away from the headline: other k, call sizes, radii, selectors, inner product and threads."""
+"""Away from the headline: other orders, metrics, k, call sizes, radii, selectors, threads, and no preparing.
 
-from functools import partial
+A figure is faiss flat time / ours, unless its line names another ratio.
+"""
+
+from functools import cached_property, partial
 
 import faiss
 import numpy as np
-from common import K, compile_kernels, load, pair, parser, per_query, search_times, show, show_ratio
+from common import (
+    BATCH,
+    MODES,
+    PEER_QUERIES,
+    K,
+    filled,
+    measuring,
+    pair,
+    parser,
+    per_query,
+    search_times,
+    share_of,
+    show_ratio,
+)
 
-from adaptive_index.harness.timing import held_to
+import adaptive_index as ai
 
-MODES = {"alone": 1, "batch": 1000}
+EMBEDDINGS = ("minilm", "mpnet", "e5")
+ORDER_TARGETS = dict.fromkeys(("sift", "gauss", *EMBEDDINGS), 1.1)
+INNER_PRODUCT_TARGETS = dict.fromkeys(EMBEDDINGS, 1 / 1.1)
+L1_TARGETS = {"fashion": 10, "sift": 6}
+CLOSE_RACE = 3  # times the repeats, where two of our own searches are compared
 
 
-def other_k_and_sizes(name, indexes, queries, repeats):
+class Case:
+    """One set, and the two indexes that most parts race."""
+
+    def __init__(self, name, base, queries, repeats):
+        self.name, self.base, self.queries, self.repeats = name, base, queries, repeats
+
+    @cached_property
+    def indexes(self):
+        return pair(self.base)
+
+    def race(self, label, indexes, size, target=None, **options):
+        times = search_times(indexes, self.queries, size, self.repeats, **options)
+        return show_ratio(f"{self.name}: {label}", times, target)
+
+    def race_ours(self, label, searches, size, target):
+        calls = [(search, share_of(self.indexes[1], self.queries, size), size) for search in searches]
+        show_ratio(f"{self.name}: {label}", per_query(calls, CLOSE_RACE * self.repeats), target)
+
+
+def order(case):
+    by_variance = filled(ai.AdaptiveFlatIndex(case.base.shape[1], ordering="variance"), case.base)
+    searches = [partial(index.search, k=K) for index in (by_variance, case.indexes[1])]
     for mode, size in MODES.items():
-        usual = show_ratio(f"{name}: k = 10, {mode}", search_times(indexes, queries, size, repeats))
-        show_ratio(f"{name}: k = 100, {mode}", search_times(indexes, queries, size, repeats, 100), usual / 3)
-        show_ratio(f"{name}: k = 1000, {mode}", search_times(indexes, queries, size, repeats, 1000), 1)
+        target = ORDER_TARGETS.get(case.name) if mode == "alone" else None
+        case.race_ours(f"variance order / adaptive order, {mode}", searches, size, target)
+
+
+def inner_product(case):
+    by_product = filled(ai.AdaptiveFlatIndex(case.base.shape[1], faiss.METRIC_INNER_PRODUCT), case.base)
+    searches = [partial(index.search, k=K) for index in (case.indexes[1], by_product)]
+    for mode, size in MODES.items():
+        case.race_ours(f"our L2 / our inner product, {mode}", searches, size, INNER_PRODUCT_TARGETS.get(case.name))
+
+
+def unequal_lengths(case):
+    lengths = np.random.default_rng(0).lognormal(0, 1, (len(case.base), 1)).astype(np.float32)
+    indexes = pair(case.base * lengths, faiss.METRIC_INNER_PRODUCT)
+    for (mode, size), target in zip(MODES.items(), (2, 1.5), strict=True):
+        case.race(f"inner product, log-normal lengths, {mode}", indexes, size, target)
+
+
+def l1(case):
+    flat, ours = pair(case.base, faiss.METRIC_L1)
+    for mode, size in MODES.items():
+        # faiss takes a batch under L1 one query after another, so a few queries time it as well as all would.
+        shares = {flat: case.queries[:PEER_QUERIES], ours: share_of(ours, case.queries, size)}
+        calls = [(partial(index.search, k=K), some, size) for index, some in shares.items()]
+        show_ratio(f"{case.name}: L1, {mode}", per_query(calls, case.repeats), L1_TARGETS.get(case.name))
+
+
+def k(case):
+    for mode, size in MODES.items():
+        usual = case.race(f"k = 10, {mode}", case.indexes, size)
+        case.race(f"k = 100, {mode}", case.indexes, size, usual / 2, k=100)
+        case.race(f"k = 1000, {mode}", case.indexes, size, 1, k=1000)
+
+
+def call_sizes(case):
     for size in (4, 16, 64, 256):
-        show_ratio(f"{name}: calls of {size}", search_times(indexes, queries, size, repeats), 1)
+        case.race(f"calls of {size}", case.indexes, size, 1)
 
 
-def radii(name, indexes, queries, repeats):
-    radius = float(np.median(indexes[1].search(queries, K)[0][:, -1]))
+def radius(case):
+    tenth = float(np.median(case.indexes[1].search(case.queries, K)[0][:, -1]))
     for mode, size in MODES.items():
-        calls = [(partial(index.range_search, thresh=radius), queries[: max(size, 20)], size) for index in indexes]
-        show_ratio(f"{name}: range_search, {mode}", per_query(calls, repeats), 1)
+        calls = [(partial(i.range_search, thresh=tenth), share_of(i, case.queries, size), size) for i in case.indexes]
+        show_ratio(f"{case.name}: range_search, {mode}", per_query(calls, case.repeats), 1)
 
 
-def selectors(name, indexes, queries, repeats):
-    rows = indexes[0].ntotal
+def selectors(case):
+    rows = len(case.base)
     for share in (0.01, 0.5):
         chosen = np.random.default_rng(0).random(rows) < share
         kinds = {
@@ -36,49 +109,47 @@ def selectors(name, indexes, queries, repeats):
             "range": faiss.IDSelectorRange(0, int(share * rows)),
         }
         for kind, selector in kinds.items():
-            # With a bitmap faiss never takes its matrix product, and 1000 queries would take it minutes.
+            is_slice, params = (kind, share) == ("range", 0.01), faiss.SearchParameters(sel=selector)
             for mode, size in (("alone", 1), ("batch", 100)):
-                times = search_times(indexes, queries, size, repeats, params=faiss.SearchParameters(sel=selector))
-                show_ratio(f"{name}: {kind} selector of {share:.0%}, {mode}", times, 1)
+                # With a bitmap faiss takes one query after another. A small slice is quick, and needs many to time it.
+                count = 200 if is_slice else size if (kind, mode) == ("range", "batch") else PEER_QUERIES
+                shares = zip(case.indexes, (case.queries[:count], case.queries[:200]), strict=True)
+                calls = [(partial(index.search, k=K, params=params), some, size) for index, some in shares]
+                label = f"{case.name}: {kind} selector of {share:.0%}, {mode}"
+                show_ratio(label, per_query(calls, case.repeats), 0.9 if is_slice else 1)
 
 
-def two_threads(name, index, queries, repeats):
-    def search(threads, some):
-        faiss.omp_set_num_threads(threads)
-        return index.search(some, K)
+def unprepared(case):
+    ours = ai.AdaptiveFlatIndex(case.base.shape[1], auto_prepare=False)
+    ours.add(case.base)
+    calls = [(partial(index.search, k=K), case.queries[:PEER_QUERIES], 1) for index in (case.indexes[0], ours)]
+    show_ratio(f"{case.name}: unprepared, alone", per_query(calls, case.repeats), 0.9)
 
-    for (mode, size), target in zip(MODES.items(), (1, 1.7), strict=True):
-        calls = [(partial(search, threads), queries[: max(size, 200)], size) for threads in (1, 2)]
-        show_ratio(f"{name}: our one thread / our two, {mode}", per_query(calls, 3 * repeats), target)
+
+def threads(case):
+    def search(count, some):
+        faiss.omp_set_num_threads(count)
+        case.indexes[1].search(some, K)
+
+    for mode, size in MODES.items():
+        target = 1.7 if size == BATCH else 1
+        case.race_ours(f"our one thread / our two, {mode}", [partial(search, 1), partial(search, 2)], size, target)
     faiss.omp_set_num_threads(1)
 
 
-def inner_product(base, queries, repeats):
-    lengths = np.random.default_rng(0).lognormal(0, 1, (len(base), 1)).astype(np.float32)
-    by_distance, by_product = pair(base), pair(base, faiss.METRIC_INNER_PRODUCT)
-    unequal = pair(base * lengths, faiss.METRIC_INNER_PRODUCT)
-    for (mode, size), target in zip(MODES.items(), (2, 1.5), strict=True):
-        theirs, ours = search_times(by_distance, queries, size, repeats)
-        times = search_times(by_product, queries, size, repeats)
-        show_ratio(f"minilm: inner product, {mode}", times, 0.8 * theirs / ours)
-        show(f"minilm: L2 in the same run, {mode}", theirs / ours)
-        show_ratio(
-            f"minilm: inner product, unequal norms, {mode}", search_times(unequal, queries, size, repeats), target
-        )
+PARTS = (order, inner_product, unequal_lengths, l1, k, call_sizes, radius, selectors, unprepared, threads)
+# Unless sets are named, these parts leave out those that the performance page has no figure for.
+USUAL_SETS = {inner_product: EMBEDDINGS, unequal_lengths: ["minilm"], l1: list(L1_TARGETS)}
 
 
 def main():
-    options = parser(__doc__).parse_args()
-    compile_kernels()
-    with held_to(1):
-        for name in options.sets:
-            base, queries = load(options.folder, name)
-            indexes = pair(base)
-            for variation in (other_k_and_sizes, radii, selectors):
-                variation(name, indexes, queries, options.repeats)
-            two_threads(name, indexes[1], queries, options.repeats)
-            if name == "minilm":
-                inner_product(base, queries, options.repeats)
+    parts = {part.__name__: part for part in PARTS}
+    with measuring(parser(__doc__, parts)) as options:
+        for name, base, queries in options.each_set():
+            case = Case(name, base, queries, options.repeats)
+            for part in map(parts.get, options.only):
+                if options.sets or options.tiny or name in USUAL_SETS.get(part, [name]):
+                    part(case)
 
 
 if __name__ == "__main__":

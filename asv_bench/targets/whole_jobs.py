@@ -3,22 +3,28 @@
 from functools import partial
 
 import numpy as np
-from common import K, compile_kernels, load, parser, show
+from common import K, measuring, parser, show
 
 import adaptive_index as ai
-from adaptive_index.harness.timing import held_to, seconds
+from adaptive_index.harness.timing import seconds
 
 
-def running_ratios(base, steps, repeats, count_add=True):
-    """Return the ratio of the total times after each step. The two indexes take each step in turn."""
-    runs = []
-    for _ in range(repeats):
-        indexes = [ai.make_index(name, base.shape[1]) for name in ("faiss-flat", "adaptive")]
-        adding = [seconds(partial(index.add, base)) for index in indexes]
-        taken = np.cumsum([[seconds(partial(step, index)) for index in indexes] for step in steps], axis=0)
-        totals = taken + np.multiply(adding, count_add)
-        runs.append(totals[:, 0] / totals[:, 1])
-    return np.median(runs, axis=0)
+def step_times(backend, base, steps):
+    """Return the time to add the rows to a new index, and then that of each step."""
+    index = ai.make_index(backend, base.shape[1])
+    return [seconds(partial(index.add, base)), *(seconds(partial(step, index)) for step in steps)]
+
+
+def running_ratios(base, steps, faiss_steps=1, count_add=True):
+    """Return the ratio of the total times after each step.
+
+    Our steps follow each other with no pause, in which a background build would get on for free. faiss takes only the
+    first `faiss_steps`, and their median stands for the others, since its work is the same in each.
+    """
+    theirs, ours = step_times("faiss-flat", base, steps[:faiss_steps]), step_times("adaptive", base, steps)
+    theirs += [np.median(theirs[1:])] * (len(ours) - len(theirs))
+    totals = np.cumsum(np.array([theirs, ours])[:, 0 if count_add else 1 :], axis=1)
+    return (totals[0] / totals[1])[-len(steps) :]
 
 
 def search(queries, index):
@@ -30,21 +36,31 @@ def add_and_search(rows, query, index):
     index.search(query[None], K)
 
 
+def one_search(name, base, queries, repeats):
+    for count in (1, 10, 100, 1000):
+        ratios = [running_ratios(base, [partial(search, queries[:count])]) for _ in range(repeats)]
+        show(f"{name}: add, one search of {count}", np.median(ratios), 0.8)
+
+
+def many_searches(name, base, queries, repeats):
+    ratios = running_ratios(base, [partial(search, queries)] * 20, repeats)
+    show(f"{name}: add, 20 searches of 1000", ratios[-1], 1.5 if name == "gauss" else 2)
+    show(f"{name}: the lowest running total among them", ratios.min(), 0.5)
+
+
+def growing(name, base, queries, repeats):
+    count = min(500, len(queries), len(base) // 20)
+    full, later = np.split(base, [-10 * count])
+    rounds = [partial(add_and_search, *both) for both in zip(np.split(later, count), queries, strict=False)]
+    show(f"{name}: {count} rounds of add 10, search 1", running_ratios(full, rounds, 50, count_add=False)[-1], 1)
+
+
 def main():
-    options = parser(__doc__).parse_args()
-    compile_kernels()
-    with held_to(1):
-        for name in options.sets:
-            base, queries = load(options.folder, name)
-            for count in (1, 10, 100, 1000):
-                (ratio,) = running_ratios(base, [partial(search, queries[:count])], options.repeats)
-                show(f"{name}: add, one search of {count}", ratio, 0.8)
-            ratios = running_ratios(base, [partial(search, queries)] * 20, 1)
-            show(f"{name}: add, 20 searches of 1000", ratios[-1], 1.5 if name == "gauss" else 2)
-            show(f"{name}: the lowest running total among them", ratios.min(), 0.5)
-            full, later = np.split(base, [-5000])
-            rounds = [partial(add_and_search, *both) for both in zip(np.split(later, 500), queries, strict=False)]
-            show(f"{name}: 500 rounds of add 10, search 1", running_ratios(full, rounds, 1, count_add=False)[-1], 1)
+    parts = {part.__name__: part for part in (one_search, many_searches, growing)}
+    with measuring(parser(__doc__, parts)) as options:
+        for name, base, queries in options.each_set():
+            for part in options.only:
+                parts[part](name, base, queries, options.repeats)
 
 
 if __name__ == "__main__":
