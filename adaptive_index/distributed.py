@@ -43,7 +43,8 @@ class ShardedIndex:
         vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files that the workers can read.
             Ids count the rows from 0, through the files in the order given.
         metric: METRIC_L2 or METRIC_INNER_PRODUCT.
-        shard_rows: A file with more rows than this is cut into equal shards.
+        shard_rows: A file with more rows than this is cut into equal shards. An index file that stays whole keeps
+            the layout that was saved in it, if that is for the same metric.
         format: The format of the files, such as "fvecs", where their names do not tell it.
         array: The array or column that holds the vectors, in files that have several.
 
@@ -185,20 +186,26 @@ class _File(NamedTuple):
             raise ValueError("the file has changed since the index was made")
 
 
-class _Shard(Part):
-    def __init__(self, rows: np.ndarray, kind: Kind, file: _File | None) -> None:
-        super().__init__(rows, kind)
-        self.kind, self.file, self.checksum = kind, file, zlib.crc32(rows.data)
+class _Shard:
+    def __init__(self, part: Part, kind: Kind, file: _File | None) -> None:
+        self.part, self.kind, self.file, self.checksum = part, kind, file, zlib.crc32(part.rows.data)
+
+    @classmethod
+    def of(cls, rows: np.ndarray, kind: Kind, file: _File | None) -> "_Shard":
+        return cls(Part.of(rows, kind), kind, file)
 
     def prepared(self) -> "_Shard":
-        self.engine.prepare(self.rows, 1)  # one thread a task: Dask fills a worker's threads with tasks
+        self.part.engine.prepare(self.part.rows, 1)  # one thread a task: Dask fills a worker's threads with tasks
         return self
 
     def __sizeof__(self) -> int:
-        return self.rows.nbytes + self.engine.nbytes
+        return self.part.rows.nbytes + self.part.engine.nbytes
 
-    def __reduce__(self) -> tuple[type, tuple]:
-        return _Shard, (self.rows, self.kind, self.file)  # a spilled or moved shard is prepared again when searched
+    def __reduce__(self) -> tuple[Any, tuple]:
+        """A spilled or moved shard is prepared again when it is searched."""
+        # Dask sends an array's memory without copying it, perhaps after an owner has been dropped.
+        rows = self.part.rows.copy() if self.part.owner else self.part.rows
+        return _Shard.of, (rows, self.kind, self.file)
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -215,18 +222,22 @@ def _describe(path: str, options: FileOptions) -> _File:
 def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
     file.require_unchanged()
     with open_vectors(file.path, file.options) as vectors:
-        rows = np.array(vectors.base[start:stop], np.float32)  # a copy, or the shard would follow the mapped file
+        # Both ways make a copy, or the shard would follow the mapped file.
+        if stop - start == file.n and vectors.layouts and vectors.layouts[0].kind == kind:
+            part = Part.saved(vectors.layouts[0], mapped=False)
+        else:
+            part = Part.of(np.array(vectors.base[start:stop], np.float32), kind)
     file.require_unchanged()
-    return _Shard(rows, kind, file).prepared()
+    return _Shard(part, kind, file).prepared()
 
 
 def _shard_of_block(block: np.ndarray, d: int, kind: Kind) -> _Shard:
     # Dask never checks a chunk against the shape and type that its array declares.
-    return _Shard(as_vectors(block, d, "the chunk").copy(), kind, None).prepared()
+    return _Shard.of(as_vectors(block, d, "the chunk").copy(), kind, None).prepared()
 
 
 def _summary(shard: _Shard) -> tuple[tuple[int, ...], int]:
-    return shard.rows.shape, shard.checksum
+    return shard.part.rows.shape, shard.checksum
 
 
 def _search(shard: _Shard, checksum: int, first_id: int, queries: np.ndarray, k: int) -> Nearest:
@@ -234,4 +245,4 @@ def _search(shard: _Shard, checksum: int, first_id: int, queries: np.ndarray, k:
         shard.file.require_unchanged()
     if shard.checksum != checksum:
         raise ValueError("it was rebuilt, and its rows have changed since the index was made")
-    return shard.prepared().search(queries, k, first_id, 1)
+    return shard.prepared().part.search(queries, k, first_id, 1)

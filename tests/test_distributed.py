@@ -14,6 +14,7 @@ import pytest
 from faiss.contrib.vecs_io import fvecs_write
 
 import adaptive_index as ai
+import adaptive_index.faiss
 from adaptive_index.engine import Kind
 from tests import oracle
 
@@ -122,15 +123,49 @@ def test_the_size_that_a_shard_reports_is_the_memory_that_it_holds():
     assert dask.sizeof.sizeof(shard) == pytest.approx(held, rel=0.02)
 
 
+@pytest.fixture
+def index_file(tmp_path):
+    """Its layout was made in two steps, so that its two segments tell it from one that a worker builds."""
+    index = adaptive_index.faiss.IndexIDMap(ai.AdaptiveFlatIndex(6))
+    for some in np.split(ROWS, [10_000]):
+        index.add_with_ids(some, np.full(len(some), 7))
+        index.prepare()
+    ai.write_index(index, tmp_path / "rows.faiss")
+    return tmp_path / "rows.faiss"
+
+
+@pytest.mark.parametrize(
+    ("metric", "word", "shard_rows", "segments"),
+    [
+        (ai.METRIC_L2, "l2", 12_000, [[10_000, 2000]]),
+        (ai.METRIC_L2, "l2", 6000, [[6000], [6000]]),
+        (ai.METRIC_INNER_PRODUCT, "ip", 12_000, [[12_000]]),
+    ],
+)
+def test_a_whole_index_file_of_the_same_metric_keeps_its_layout(client, index_file, metric, word, shard_rows, segments):
+    index = ShardedIndex(client, index_file, metric, shard_rows=shard_rows)
+    np.testing.assert_equal(index.search(QUERIES, 9), oracle.search(ROWS, QUERIES, 9, word))
+    sizes = client.map(lambda shard: [size.rows for size in shard.part.engine._preparer.segment_sizes()], index._shards)
+    assert client.gather(sizes) == segments
+
+
+def test_a_damaged_layout_is_named(client, index_file):
+    content = bytearray(index_file.read_bytes())
+    content[-5000] ^= 1
+    index_file.write_bytes(content)
+    with pytest.raises(ShardError, match=r"rows\.faiss is damaged"):
+        ShardedIndex(client, index_file)
+
+
 def test_the_client_never_opens_the_files(client, files, monkeypatch):
     monkeypatch.setattr("adaptive_index.distributed.open_vectors", None)  # in this process only
     assert ShardedIndex(client, files).ntotal == len(ROWS)
 
 
-def test_a_shard_that_dask_spills_or_moves_answers_as_before(client, files):
-    index = ShardedIndex(client, files)
+def test_a_shard_that_dask_spills_or_moves_answers_as_before(client, files, index_file):
+    index = ShardedIndex(client, [index_file, *files])
     index._shards = [client.submit(pickle.loads, client.submit(pickle.dumps, shard)) for shard in index._shards]
-    np.testing.assert_equal(index.search(QUERIES, 9), oracle.search(ROWS, QUERIES, 9))
+    np.testing.assert_equal(index.search(QUERIES, 9), oracle.search(np.vstack([ROWS, ROWS]), QUERIES, 9))
 
 
 def test_a_worker_killed_during_a_search_costs_no_row(client, files):

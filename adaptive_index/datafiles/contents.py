@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from adaptive_index.engine import Kind
 from adaptive_index.flat.errors import IndexFileError
 
 
@@ -39,13 +40,23 @@ class StoredArray:
         return cls(array.shape, array.dtype, lambda start, stop: array[start:stop])
 
 
+class SavedLayout(NamedTuple):
+    """An index file that holds the engine's layout, for one kind of score. Its rows are numbered from `first` on."""
+
+    path: Path
+    kind: Kind
+    first: int
+    shape: tuple[int, int]
+
+
 @dataclass(frozen=True)
 class Contents:
-    """A file's arrays by name, its own word for the metric, and the ids of its rows if it has any."""
+    """A file's arrays by name, its own word for the metric, and the ids and the layout of its rows if it has any."""
 
     arrays: Mapping[str, StoredArray]
     metric: str | None = None
     ids: np.ndarray | None = None
+    layouts: tuple[SavedLayout, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,12 +90,13 @@ class Rows:
 
 @dataclass(frozen=True)
 class VectorFile:
-    """The vectors to search, the queries stored beside them, and the `metric` and `ids` of the file's `Contents`."""
+    """The vectors to search, the queries stored beside them, and the other fields of the file's `Contents`."""
 
     base: Rows
     queries: Rows | None = None
     metric: str | None = None
     ids: np.ndarray | None = None
+    layouts: tuple[SavedLayout, ...] = ()
 
 
 class VectorFileError(ValueError):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptive_index.datafiles.contents import Rows, StoredArray, VectorFile, require_same_order
+from adaptive_index.datafiles.contents import Rows, SavedLayout, StoredArray, VectorFile, require_same_order
 from adaptive_index.datafiles.metrics import usual_name
 from adaptive_index.datafiles.opening import NO_OPTIONS, FileName, FileOptions, open_vectors
 
@@ -47,11 +47,14 @@ class _Outline(NamedTuple):
     columns: tuple[str, ...]
     metric: str | None
     ids: np.ndarray | None
+    layouts: tuple[SavedLayout, ...]
 
     @classmethod
     def of(cls, file: VectorFile) -> "_Outline":
         base = file.base
-        return cls(base.source, len(base), base.shape[1], base.dtype, base.stored.columns, file.metric, file.ids)
+        return cls(
+            base.source, len(base), base.shape[1], base.dtype, base.stored.columns, file.metric, file.ids, file.layouts
+        )
 
     def require_like(self, first: "_Outline") -> None:
         if self.d != first.d:
@@ -83,6 +86,11 @@ def _joined(files: _OneOpenAtATime) -> VectorFile:
         queries,
         " and ".join(sorted({usual_name(outline.metric) for outline in outlines if outline.metric})) or None,
         None if first.ids is None else np.concatenate([outline.ids for outline in filled if outline.ids is not None]),
+        tuple(
+            layout._replace(first=offset)
+            for outline, (offset, _) in zip(outlines, spans, strict=True)
+            for layout in outline.layouts
+        ),
     )
 
 

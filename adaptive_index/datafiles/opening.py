@@ -79,6 +79,7 @@ def open_vectors(path: FileName, options: FileOptions = NO_OPTIONS) -> Iterator[
                 None if queries is None else _rows(path, _as_matrix(contents.arrays[queries])),
                 contents.metric,
                 contents.ids,
+                contents.layouts,
             )
         yield vectors
 

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import faiss
 import numpy as np
 
+from adaptive_index.datafiles.contents import SavedLayout, blaming
 from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.engine.arithmetic import with_subnormals
-from adaptive_index.flat import scans
+from adaptive_index.flat import read_index, scans
 from adaptive_index.hooks import ordering_source
 
 
@@ -17,12 +19,25 @@ class Nearest(NamedTuple):
     ids: np.ndarray
 
 
-class Part:
+class Part(NamedTuple):
     """Some of the rows, with an engine of their own."""
 
-    def __init__(self, rows: np.ndarray, kind: Kind) -> None:
-        self.rows = rows
-        self.engine = Engine(rows.shape[1], Metric(kind), ordering_source("adaptive"))
+    rows: np.ndarray
+    engine: Engine
+    owner: object = None  # of the rows' memory, where the array does not keep it alive
+
+    @classmethod
+    def of(cls, rows: np.ndarray, kind: Kind) -> "Part":
+        return cls(rows, Engine(rows.shape[1], Metric(kind), ordering_source("adaptive")))
+
+    @classmethod
+    def saved(cls, layout: SavedLayout, mapped: bool) -> "Part":
+        """Return all the rows of an index file, prepared as they were when it was written."""
+        with blaming(str(layout.path)):
+            store = read_index(layout.path, faiss.IO_FLAG_MMAP if mapped else 0)._store
+            if store.rows().shape != layout.shape or scans.KINDS.get(store.flat.metric_type) != layout.kind:
+                raise ValueError("the file has changed since it was opened")
+        return cls(store.rows(), store.engine(), store)
 
     def search(self, queries: np.ndarray, k: int, first_id: int, threads: int) -> Nearest:
         scores, ids = self.engine.search(self.rows, queries, min(k, max(1, len(self.rows))), threads)

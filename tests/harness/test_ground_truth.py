@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 from faiss.contrib.vecs_io import ivecs_read
 
+import adaptive_index as ai
+from adaptive_index.datafiles import open_base
+from adaptive_index.datafiles.metrics import unit_length
+from adaptive_index.datafiles.parts import Part
 from adaptive_index.harness import ground_truth
 from tests import oracle
 
@@ -156,3 +160,61 @@ def test_a_missing_library_shows_before_the_search(written, monkeypatch):
 def test_multiples_of_a_row_tie_under_cosine_and_so_come_by_id(search):
     rows = np.array([[3.0, 7, 11]]) * np.arange(40, 0, -1)[:, None]
     assert search(rows, np.array([[1.0, 2, 5]]), 40, "cosine")[1].tolist() == [list(range(40))]
+
+
+@pytest.fixture
+def with_layouts(tmp_path, monkeypatch):
+    """Search a base of two index files with layouts among other files. Return the rows of each pruned search."""
+    rng = np.random.default_rng(0)
+    rows, queries = (rng.integers(-9, 10, (n, 12)).astype(np.float32) for n in (5100, 7))
+    paths = [tmp_path / name for name in ("a.npy", "b.faiss", "c.npy", "d.faiss", "queries.npy", "out.npz")]
+    for path, some in zip(paths, [*np.split(rows, [50, 2050, 2100]), queries], strict=False):
+        if path.suffix == ".npy":
+            np.save(path, some)
+        else:
+            index = ai.AdaptiveFlatIndex(12, ai.METRIC_INNER_PRODUCT)
+            index.add(some[:-30])
+            index.prepare()
+            index.add(some[-30:])  # which the layout lacks
+            ai.write_index(index, path)
+    pruned, search = [], Part.search
+
+    def spy(part, some, *arguments):
+        if part.engine.explain(part.rows, some, 5, 1).path == "pruned":
+            pruned.append(len(part.rows))
+        return search(part, some, *arguments)
+
+    monkeypatch.setattr(Part, "search", spy)
+    monkeypatch.setattr("adaptive_index.engine.Engine._prepare_if_it_pays", lambda *_: None)
+
+    def run(metric, chunk_rows):
+        ground_truth.write_ground_truth(paths[:4], *paths[4:], 5, metric, chunk_rows)
+        with np.load(paths[-1]) as out:
+            if metric == "cosine":
+                expected = oracle.search(unit_length(rows), unit_length(queries), 5, "ip")
+            else:
+                expected = oracle.search(rows, queries, 5, metric or "ip")
+            np.testing.assert_equal((out["distances"], out["ids"]), expected)
+        return pruned
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("metric", "chunk_rows", "pruned"),
+    [(None, None, [2000, 3000]), ("ip", 2500, [2000]), ("ip", 700, []), ("l2", None, []), ("cosine", None, [])],
+)
+def test_a_saved_layout_is_used_if_it_suits_the_metric_and_the_chunks(with_layouts, metric, chunk_rows, pruned):
+    assert with_layouts(metric, chunk_rows) == pruned
+
+
+def test_an_index_file_that_is_replaced_before_its_turn_is_named(tmp_path):
+    index = ai.AdaptiveFlatIndex(4)
+    index.add(np.random.default_rng(0).random((2000, 4)))
+    index.prepare()
+    ai.write_index(index, tmp_path / "rows.faiss")
+    with open_base([tmp_path / "rows.faiss"]) as file:
+        index.remove_ids([0])
+        ai.write_index(index, tmp_path / "rows.faiss")
+        with pytest.raises(ValueError, match=r"rows\.faiss: the file has changed"):
+            Part.saved(file.layouts[0], mapped=True)
