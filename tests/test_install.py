@@ -83,25 +83,29 @@ def test_the_command_works(run, command, expected):
 
 
 @pytest.mark.parametrize(
-    ("command", "extra"),
-    [("compare rows.npy --plot times.png", "plot"), ("reproduce -o paper", "plot"), ("diagnose rows.hdf5", "hdf5")],
+    ("command", "package"),
+    [
+        ("compare rows.npy --plot times.png", "matplotlib"),
+        ("reproduce -o paper", "matplotlib"),
+        ("diagnose rows.hdf5", "h5py"),
+    ],
 )
-def test_a_command_that_needs_an_extra_says_so_in_one_line(run, command, extra):
+def test_a_command_that_needs_an_extra_says_so_in_one_line(run, command, package):
     done = run("adaptive-index", *command.split())
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
-    assert line.endswith(f'pip install ".[{extra}]"')
+    assert line.endswith(f"pip install {package}")
 
 
 @pytest.mark.parametrize(
-    ("code", "extra"),
+    ("code", "package"),
     [
-        pytest.param("import adaptive_index.distributed", "dask", id="dask"),
-        pytest.param(MEASURE.format("dtw"), "measures", id="dtw"),
-        pytest.param(MEASURE.format("emd"), "measures", id="emd"),
+        pytest.param("import adaptive_index.distributed", '"dask[array,distributed]"', id="dask"),
+        pytest.param(MEASURE.format("dtw"), "dtaidistance", id="dtw"),
+        pytest.param(MEASURE.format("emd"), "POT", id="emd"),
     ],
 )
-def test_code_that_needs_an_extra_gets_the_install_command(run, code, extra):
+def test_code_that_needs_an_extra_gets_the_install_command(run, code, package):
     last_line = run("python", "-c", code).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError")
-    assert last_line.endswith(f'pip install ".[{extra}]"')
+    assert last_line.endswith(f"pip install {package}")

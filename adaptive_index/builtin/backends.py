@@ -60,12 +60,18 @@ class Flat(real.IndexFlat):
     _threshold_lock = threading.Lock()  # the threshold is one variable for the whole process
 
     def search(self, x: Any, k: int, **options: Any) -> Answer:
+        return self._at_its_best(super().search, x, k, **options)
+
+    def range_search(self, x: Any, thresh: float, **options: Any) -> Any:
+        return self._at_its_best(super().range_search, x, thresh, **options)
+
+    def _at_its_best(self, method: Callable[..., Any], x: Any, limit: float, **options: Any) -> Any:
         if len(x) < self._SMALLEST_BATCH:
-            return super().search(x, k, **options)
+            return method(x, limit, **options)
         with self._threshold_lock:
             usual, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 0
             try:
-                return super().search(x, k, **options)
+                return method(x, limit, **options)
             finally:
                 faiss.cvar.distance_compute_blas_threshold = usual
 

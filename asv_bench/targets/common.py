@@ -82,6 +82,8 @@ def measuring(arguments):
         print("The data is tiny, so the figures mean nothing.")
     compile_kernels()
     with held_to(1):
+        rows = np.random.default_rng(0).random((TINY_ROWS, 64), np.float32)
+        pair(rows)[1].search(rows[:1], K)  # so that no figure includes the loading of plugins
         yield options
 
 

@@ -3,6 +3,7 @@
 import tracemalloc
 from functools import partial
 
+import faiss
 import numpy as np
 from common import BATCH, MODES, TINY_QUERIES, K, filled, measuring, parser, per_query, show, show_ratio
 
@@ -48,20 +49,22 @@ def memory(options):
 def large_answer(options):
     base, queries = normal(options, options.count(ANSWER_ROWS), ANSWER_D)
     radius = float(np.quantile(np.square(queries[:, None] - base[:200]).sum(axis=2), ANSWER_SHARE))
-    flat = filled(ai.make_index("faiss-flat", ANSWER_D), base)
-    flat_search = partial(flat.range_search, thresh=radius)
-    for state, index in {
+    # faiss with and without its matrix product: either may be the faster with so many hits.
+    peers = [filled(index, base) for index in (ai.make_index("faiss-flat", ANSWER_D), faiss.IndexFlatL2(ANSWER_D))]
+    indexes = {
         "unprepared": holding(base, auto_prepare=False),
-        "prepared": filled(holding(base[:0]), base),
-    }.items():
+        "prepared": filled(ai.AdaptiveFlatIndex(ANSWER_D), base),
+    }
+    for state, index in indexes.items():
         search = partial(index.range_search, thresh=radius)
         limits, distances, ids = search(queries)
         label, size = f"range_search, {limits[-1] / 1e6:.1f} million hits, {state}", distances.nbytes + ids.nbytes
         del distances, ids
         peak = traced(partial(search, queries))[1]
         show(f"{label}: peak / answer", peak / size, 3, f"{peak / 1e6:.0f} / {size / 1e6:.0f} MB", at_most=True)
-        calls = [(each, queries, BATCH) for each in (flat_search, search)]
-        show_ratio(f"{label}: faiss / ours", per_query(calls, options.repeats), 0.8)
+        calls = [(partial(each.range_search, thresh=radius), queries, BATCH) for each in (*peers, index)]
+        *theirs, ours = per_query(calls, options.repeats)
+        show_ratio(f"{label}: faiss / ours", (min(theirs), ours), 0.8)
 
 
 def growth(options):

@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 from runpy import run_path
 
@@ -73,6 +74,23 @@ def test_the_gauss_recipe_keeps_its_queries_out_of_the_base():
     base, queries = run_path(ASV_BENCH / "make_sets.py")["gauss"]()
     assert (base.shape, queries.shape, base.dtype) == ((200_000, 128), (1000, 128), np.float32)
     assert not set(map(bytes, base[:, :2])) & set(map(bytes, queries[:, :2]))
+
+
+def test_a_retrieval_recipe_asks_for_the_words_of_its_first_definitions(tmp_path):
+    (tmp_path / "wordnet").mkdir()
+    for part, line in {
+        "noun": '01 05 n 02 sea_cow 0 manatee 0 000 | a slow swimmer; "the sea cow grazed"',
+        "verb": "  1 The licence, which defines nothing",
+        "adj": "02 00 s 01 afloat(p) 0 000 | on the water  ",
+        "adv": "",
+    }.items():
+        (tmp_path / f"wordnet/data.{part}").write_text(line)
+    e5 = run_path(ASV_BENCH / "make_sets.py")["e5"]
+    e5.__globals__.update(unpacked=lambda _: nullcontext(tmp_path), encoded=lambda _, texts: np.array(texts))
+    assert sorted(zip(*e5(), strict=True)) == [
+        ("passage: a slow swimmer", "query: what is sea cow?"),
+        ("passage: on the water", "query: what is afloat?"),
+    ]
 
 
 def test_only_the_largest_rendition_of_a_photograph_is_used(tmp_path):

@@ -93,6 +93,12 @@ def test_faiss_flat_leaves_the_process_wide_threshold_as_it_was():
     assert faiss.cvar.distance_compute_blas_threshold == before > 0
 
 
+def test_faiss_flat_takes_the_matrix_product_in_a_range_search_too(monkeypatch):
+    monkeypatch.setattr(faiss.IndexFlat, "range_search", lambda *_: faiss.cvar.distance_compute_blas_threshold)
+    index, usual = make_index("faiss-flat", 4), faiss.cvar.distance_compute_blas_threshold
+    assert [index.range_search(np.ones((count, 4), np.float32), 1) for count in (19, 20)] == [usual, 0]
+
+
 def test_looking_names_up_imports_nothing_heavy():
     code = """
 import sys
