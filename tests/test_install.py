@@ -45,6 +45,14 @@ def git_url(folder):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_python_path():
+    """It could name the checkout, which would then stand in for the installed package."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)
+        yield
+
+
 @pytest.fixture(scope="module", params=[wheel, git_url])
 def run(request, tmp_path_factory):
     """Runs a program of the new environment, in a folder that holds only data."""
