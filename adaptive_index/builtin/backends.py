@@ -88,8 +88,10 @@ class Panorama:
     def __init__(self, d: int, metric: int) -> None:
         _require("faiss-panorama", metric, faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
         self._centred = metric == faiss.METRIC_L2
-        make = faiss.IndexFlatL2Panorama if self._centred else faiss.IndexFlatIPPanorama
-        self._index = make(d, max(1, d // (16 if d <= 256 else 32)), self._BATCH)
+        name = "IndexFlatL2Panorama" if self._centred else "IndexFlatIPPanorama"
+        if not hasattr(faiss, name):
+            raise ValueError(f"faiss-panorama needs {name}, which faiss {faiss.__version__} lacks")
+        self._index = getattr(faiss, name)(d, max(1, d // (16 if d <= 256 else 32)), self._BATCH)
         self._mean, self._rotation = np.zeros(d, np.float32), np.eye(d, dtype=np.float32)
 
     def train(self, x: np.ndarray) -> None:

@@ -12,7 +12,8 @@ from tests import oracle
 L2, IP, L1 = faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L1
 WORDS = {L2: "l2", IP: "ip", L1: "l1"}
 SKLEARN = ["sklearn-brute", "sklearn-kd-tree", "sklearn-ball-tree"]
-EXACT = ["adaptive", "faiss-flat", "faiss-panorama", "paper-scan", *SKLEARN]
+FLAT = ["adaptive", "faiss-flat", *["faiss-panorama"] * hasattr(faiss, "IndexFlatIPPanorama")]
+EXACT = [*FLAT, "paper-scan", *SKLEARN]
 APPROXIMATE = ["faiss-hnsw", "faiss-lsh", "faiss-pq-fastscan"]
 
 
@@ -32,7 +33,7 @@ def test_all_are_registered_and_only_the_approximate_ones_are_marked():
 @pytest.mark.parametrize("d", [1, 5, 37])
 @pytest.mark.parametrize(
     ("name", "metric"),
-    [(name, L2) for name in EXACT] + [(name, IP) for name in EXACT[:3]] + [(name, L1) for name in SKLEARN],
+    [(name, L2) for name in EXACT] + [(name, IP) for name in FLAT] + [(name, L1) for name in SKLEARN],
 )
 def test_exact_backends_agree_with_the_oracle_on_rows_that_are_not_centred(name, metric, d):
     rng = np.random.default_rng(d)
@@ -85,6 +86,12 @@ def test_too_few_rows_are_padded_as_faiss_pads(name):
 def test_a_metric_that_cannot_be_served_is_named(name, metric, word):
     with pytest.raises(ValueError, match=f"{name} cannot serve METRIC_{word}"):
         make_index(name, 8, metric)
+
+
+def test_a_faiss_without_panorama_refuses_that_backend_so_that_a_comparison_skips_it(monkeypatch):
+    monkeypatch.delattr(faiss, "IndexFlatL2Panorama", raising=False)
+    with pytest.raises(ValueError, match=r"needs IndexFlatL2Panorama, which faiss 1\.\d+\.\d+ lacks"):
+        make_index("faiss-panorama", 8)
 
 
 def test_faiss_flat_leaves_the_process_wide_threshold_as_it_was():
