@@ -20,7 +20,8 @@ STAGES = {
 }
 
 
-def blocks_as_stored(points, ids, most, *_):
+def blocks_as_stored(points, ids, *arguments):
+    *_, most, _threads, _stop = arguments
     return np.array_split(ids, -(-len(ids) // most))
 
 
