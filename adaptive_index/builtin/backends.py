@@ -60,12 +60,18 @@ class Flat(real.IndexFlat):
     _threshold_lock = threading.Lock()  # the threshold is one variable for the whole process
 
     def search(self, x: Any, k: int, **options: Any) -> Answer:
+        return self._at_its_best(super().search, x, k, **options)
+
+    def range_search(self, x: Any, thresh: float, **options: Any) -> Any:
+        return self._at_its_best(super().range_search, x, thresh, **options)
+
+    def _at_its_best(self, method: Callable[..., Any], x: Any, limit: float, **options: Any) -> Any:
         if len(x) < self._SMALLEST_BATCH:
-            return super().search(x, k, **options)
+            return method(x, limit, **options)
         with self._threshold_lock:
             usual, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 0
             try:
-                return super().search(x, k, **options)
+                return method(x, limit, **options)
             finally:
                 faiss.cvar.distance_compute_blas_threshold = usual
 
@@ -82,8 +88,10 @@ class Panorama:
     def __init__(self, d: int, metric: int) -> None:
         _require("faiss-panorama", metric, faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT)
         self._centred = metric == faiss.METRIC_L2
-        make = faiss.IndexFlatL2Panorama if self._centred else faiss.IndexFlatIPPanorama
-        self._index = make(d, max(1, d // (16 if d <= 256 else 32)), self._BATCH)
+        name = "IndexFlatL2Panorama" if self._centred else "IndexFlatIPPanorama"
+        if not hasattr(faiss, name):
+            raise ValueError(f"faiss-panorama needs {name}, which faiss {faiss.__version__} lacks")
+        self._index = getattr(faiss, name)(d, max(1, d // (16 if d <= 256 else 32)), self._BATCH)
         self._mean, self._rotation = np.zeros(d, np.float32), np.eye(d, dtype=np.float32)
 
     def train(self, x: np.ndarray) -> None:

@@ -12,7 +12,8 @@ from tests import oracle
 L2, IP, L1 = faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L1
 WORDS = {L2: "l2", IP: "ip", L1: "l1"}
 SKLEARN = ["sklearn-brute", "sklearn-kd-tree", "sklearn-ball-tree"]
-EXACT = ["adaptive", "faiss-flat", "faiss-panorama", "paper-scan", *SKLEARN]
+FLAT = ["adaptive", "faiss-flat", *["faiss-panorama"] * hasattr(faiss, "IndexFlatIPPanorama")]
+EXACT = [*FLAT, "paper-scan", *SKLEARN]
 APPROXIMATE = ["faiss-hnsw", "faiss-lsh", "faiss-pq-fastscan"]
 
 
@@ -32,7 +33,7 @@ def test_all_are_registered_and_only_the_approximate_ones_are_marked():
 @pytest.mark.parametrize("d", [1, 5, 37])
 @pytest.mark.parametrize(
     ("name", "metric"),
-    [(name, L2) for name in EXACT] + [(name, IP) for name in EXACT[:3]] + [(name, L1) for name in SKLEARN],
+    [(name, L2) for name in EXACT] + [(name, IP) for name in FLAT] + [(name, L1) for name in SKLEARN],
 )
 def test_exact_backends_agree_with_the_oracle_on_rows_that_are_not_centred(name, metric, d):
     rng = np.random.default_rng(d)
@@ -87,10 +88,22 @@ def test_a_metric_that_cannot_be_served_is_named(name, metric, word):
         make_index(name, 8, metric)
 
 
+def test_a_faiss_without_panorama_refuses_that_backend_so_that_a_comparison_skips_it(monkeypatch):
+    monkeypatch.delattr(faiss, "IndexFlatL2Panorama", raising=False)
+    with pytest.raises(ValueError, match=r"needs IndexFlatL2Panorama, which faiss 1\.\d+\.\d+ lacks"):
+        make_index("faiss-panorama", 8)
+
+
 def test_faiss_flat_leaves_the_process_wide_threshold_as_it_was():
     before, rows = faiss.cvar.distance_compute_blas_threshold, np.ones((50, 4), np.float32)
     filled("faiss-flat", rows).search(rows, 1)
     assert faiss.cvar.distance_compute_blas_threshold == before > 0
+
+
+def test_faiss_flat_takes_the_matrix_product_in_a_range_search_too(monkeypatch):
+    monkeypatch.setattr(faiss.IndexFlat, "range_search", lambda *_: faiss.cvar.distance_compute_blas_threshold)
+    index, usual = make_index("faiss-flat", 4), faiss.cvar.distance_compute_blas_threshold
+    assert [index.range_search(np.ones((count, 4), np.float32), 1) for count in (19, 20)] == [usual, 0]
 
 
 def test_looking_names_up_imports_nothing_heavy():
