@@ -37,7 +37,7 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
             if not _holders:
                 for library, (usual, ours) in _limits.items():
                     if library.num_threads == ours:  # or else the program has set one of its own since
-                        library.set_num_threads(usual)
+                        _set_limit(library, usual)
                 _limits.clear()
 
     def limited() -> Result:
@@ -48,7 +48,7 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
                 for library in _LIBRARIES:
                     usual = _limits[library][0] if library in _limits else library.num_threads
                     _limits[library] = usual, min(usual, count)
-                    library.set_num_threads(min(usual, count))
+                    _set_limit(library, min(usual, count))
             _require_working_room()
             result = work(*arguments)
             leave()
@@ -58,6 +58,11 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
         return result
 
     return between_forks(limited)
+
+
+def _set_limit(library: Any, count: int) -> None:
+    """From threadpoolctl 3.8 on, `set_num_threads` claims OpenBLAS for one thread, and ignores the program's others."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from .planner import Planner
 from .scans import plain
 from .scans.plain import Span
 from .scans.pruned import scan_segment
-from .scans.state import Queries, Scan, Task, new_query_state, thread_scratch
+from .scans.state import Queries, Scan, Task, query_state, thread_scratch
 from .selection import Allowed, allowed_flags, allowed_part
 from .threads import new_stop_flag, run
 from .tuning import Tuning
@@ -221,10 +221,10 @@ class Search:
         reserve = planner.plain_cost(1, layout.covered) / parts if count > 1 else 0.0
 
         def scan_part(part: int, findings: Collector) -> None:
-            scratch = thread_scratch(problem.rows.d)
+            scratch = thread_scratch(problem.rows.d, layout.most_strips)
             for placed in layout.segments:
                 task = Task(placed.first, flags, basis.scale, basis.lead, part, parts, budget, reserve, *costs)
-                state = new_query_state(placed.segment, count, collector.k)
+                state = query_state(placed.segment, count, collector.k)
                 scan_segment(Scan(problem, placed.segment, queries, task, state, scratch, findings, allow, tuning.scan))
 
         self._in_parts(scan_part, collector, parts)

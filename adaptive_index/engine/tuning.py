@@ -22,7 +22,8 @@ class Cost(NamedTuple):
 class ScanTuning(NamedTuple):
     """The numbers that the pruned scan's kernel takes."""
 
-    fewest_for_head: int = 5  # queries in one block; fewer read its columns one by one
+    fewest_for_head: int = 4  # queries in one block; fewer read its columns one by one
+    packing_cost: float = 6.0  # of one column of a head, in columns that a lone query reads
     head_row_cost: float = 8.0  # multiply-adds of a head in the time that a lone query reads one byte
     survivor_share: float = 0.35  # a narrow head is widened until its survivors take this share of its own time
     width_rate: float = 0.01  # how much one group of queries changes that width
@@ -31,7 +32,7 @@ class ScanTuning(NamedTuple):
     pass_overhead: int = 8  # columns that could be read in the time of a pass's test
     seed_width: int = 64  # columns that are read to choose the first rows to score
     row_overhead: int = 400  # bytes of columns that could be read in the time that it takes to reach one row's codes
-    round_growth: int = 5  # how many times more blocks a query visits in each round
+    round_growth: int = 3  # how many times more blocks a query visits in each round
     shared_visits: int = 24  # a batch's rounds are large enough to bring about this many queries to each block
     first_share: float = 0.3  # of its budget that a query may spend in the first blocks, which hold most survivors
     strips_ahead: int = 6  # of prefetching

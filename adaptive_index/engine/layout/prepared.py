@@ -59,6 +59,10 @@ class Layout:
         return sum(placed.count for placed in self.segments)
 
     @cached_property
+    def most_strips(self) -> int:
+        return max(int(placed.segment.blocks["strips"].max(initial=1)) for placed in self.segments)
+
+    @cached_property
     def removed(self) -> int:
         return sum(placed.removed for placed in self.segments)
 

@@ -113,11 +113,14 @@ def _pass_end(scan: Scan, start: int, stop: int, first_test: int) -> int:
 
 
 @step
-def _add_pass(scan: Scan, sums: Lanes, start: int, end: int, slot: int, later_slot: int, is_l1: bool) -> Lanes:
+def _add_pass(
+    scan: Scan, sums: Lanes, start: int, end: int, slot: int, later: int, later_slot: int, is_l1: bool
+) -> Lanes:
+    """Add a strip's gaps from place `start` to `end`, and prefetch as many lines from place `later` on."""
     columns, lines, words = scan.segment.columns, scan.scratch.lines, scan.scratch.words
     for word in range((end - start) >> 2):
         for i in range(WORD):
-            simd.prefetch(columns, lines[np.uint64(start + WORD * word + i)] + later_slot)
+            simd.prefetch(columns, lines[np.uint64(later + WORD * word + i)] + later_slot)
         a, b, c, d = load_lines(columns, lines, start + WORD * word, slot)
         gaps = products.gaps(products.interleave(a, b, c, d), words[np.uint64(word)])
         sums = products.small_products(sums, gaps, _ONES) if is_l1 else products.small_products(sums, gaps, gaps)
@@ -125,7 +128,8 @@ def _add_pass(scan: Scan, sums: Lanes, start: int, end: int, slot: int, later_sl
 
 
 @step
-def begin_columns(scan: Scan, number: int) -> None:
+def begin_columns(scan: Scan, number: int, query: int) -> None:
+    scan.state.progress[query].columns = 0
     scratch, block = scan.scratch, scan.segment.blocks[number]
     all_scales, run = scan.segment.strips[block.first_strip :], 0
     for strip in range(block.strips):
@@ -152,13 +156,15 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
     first_test = stop if for_seeding else start if start else min(progress.first_test, stop)
     # After seeding, the first pass reads nothing and only tests.
     count, end = block.strips, start if start else _pass_end(scan, start, stop, first_test)
+    locate_columns(scan, number, order, start, end)
     while count:
-        locate_columns(scan, number, order, start, end)
+        locate_columns(scan, number, order, end, min(end + _WIDEST_PASS, stop))
         for i in range(min(count, ahead)):
             prefetch_strip(segment.columns, scratch.lines, start, end, active[i] * STRIP)
         offset = _gather_offset(scan, number, visit.query, order, start, end)
         columns_read = min(end, len(order)) - min(start, len(order))
         scan.collector.counters[READ] += _rows_in(active, count, block.rows) * columns_read
+        progress.columns += count * (end - start) / block.strips
         next_end = _pass_end(scan, end, stop, first_test)
         most_rows = (next_end - end + tuning.pass_overhead) * STRIP // row_cost(scan) if end < stop else STRIP
         has_sums, run, kept, limit, unit = start > 0 or block.has_lifts, -1, 0, 0, 0.0
@@ -173,12 +179,15 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
             if limit < 0:
                 live[strip] = 0
                 continue
-            slot, later_slot = strip * STRIP, active[np.uint64(min(i + ahead, count - 1))] * STRIP
+            # Towards its end a pass prefetches for the next, so that memory is never idle.
+            wraps = 0 <= i + ahead - count < kept and 2 * end - start <= stop
+            later_strip = active[np.uint64(i + ahead - count if wraps else min(i + ahead, count - 1))]
+            slot, later, later_slot = strip * STRIP, end if wraps else start, later_strip * STRIP
             sums = simd.load(scratch.sums, i * STRIP, STRIP) if has_sums else simd.repeat(np.int32(0), STRIP)
             if is_l1:  # two copies of the loop, each with its terms fixed
-                sums = _add_pass(scan, sums, start, end, slot, later_slot, True)
+                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, True)
             else:
-                sums = _add_pass(scan, sums, start, end, slot, later_slot, False)
+                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, False)
             simd.store(scratch.sums, kept * STRIP, sums)
             active[np.uint64(kept)], goes_on = strip, True
             if end >= first_test and for_seeding:

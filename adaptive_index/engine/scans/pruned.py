@@ -27,7 +27,7 @@ def scan_segment(whole: Scan) -> None:
     queries, blocks = len(state.progress), len(scan.segment.blocks)
     for query in range(queries):
         progress = state.progress[query]
-        progress.done, progress.first_test = NOT_STARTED, tuning.least_pass
+        progress.done, progress.first_test, progress.columns = NOT_STARTED, tuning.least_pass, stored_width(scan)
         progress.visited = progress.candidates = progress.wasted = progress.head_visits = progress.is_ordered = 0
         for place in range(scan.collector.k):
             state.upper_bounds[query, place] = np.inf
@@ -81,13 +81,7 @@ def _visit_blocks(scan: Scan, group: int) -> None:
 @step
 def _visit_block(scan: Scan, number: int, count: int) -> None:
     visits, sequence, scratch = scan.state.visits, scan.state.sequence[1], scan.scratch
-    by_head = count >= scan.tuning.fewest_for_head * (1 if stored_width(scan) > 8 else 3)
-    if count and not by_head and scan.state.progress[visits[0].query].head_visits > 0:
-        scan.state.progress[visits[0].query].head_visits -= 1
-        by_head = True
-    by_head &= scan.problem.kind != L1
-    if by_head:
-        sort_by_width(scan, number, count)
+    by_head = count > 0 and scan.problem.kind != L1 and _takes_head(scan, number, count)
     first = packed = 0
     while first < count:
         members, listed = 1, False
@@ -107,6 +101,22 @@ def _visit_block(scan: Scan, number: int, count: int) -> None:
                 learn_width(scan, width_class, pairs, scratch.group_widths[member // GROUP], rejected)
                 rejected = 0
         first += members
+
+
+@step
+def _takes_head(scan: Scan, number: int, count: int) -> bool:
+    """Whether a head is faster than single columns for a block's visits. If so, they are sorted for it."""
+    visits, progress, tuning = scan.state.visits, scan.state.progress, scan.tuning
+    must = progress[visits[0].query].head_visits > 0
+    progress[visits[0].query].head_visits -= must
+    if count < tuning.fewest_for_head * (1 if stored_width(scan) > 8 else 4) and not must:
+        return False
+    sort_by_width(scan, number, count)
+    columns = 0.0
+    for visit in visits[:count]:
+        columns += progress[visit.query].columns
+    width = min(scan.scratch.widths[visits[scan.state.sequence[1, 0]].width_class], stored_width(scan))
+    return must or count >= tuning.shared_visits or columns >= tuning.packing_cost * width
 
 
 @step
@@ -140,7 +150,7 @@ def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_hea
     scratch, block, k = scan.scratch, scan.segment.blocks[number], scan.collector.k
     live, start, stop = scratch.live[member], scratch.ends[member], scratch.ends[member + 1]
     if not by_head:
-        begin_columns(scan, number)
+        begin_columns(scan, number, visit.query)
         _clear_padding(block, live)
     read, seeds, rejected = stored_width(scan) if by_head else 0, 2 * k, 0
     while True:

@@ -30,6 +30,7 @@ MEMBERS = 8 * GROUP  # queries that are multiplied with a strip while it is in t
 LIVE_STRIDE = LARGEST_BLOCK // 8 + 64  # bytes; padded, or all queries would share a few sets of the cache
 WIDTH_CLASSES = 32
 WORDS_STRIDE = WIDEST // 4 + LANES  # a constant, so that one register addresses the words of a whole group
+_STATES_KEPT, _LARGEST_K_KEPT = 16, 1024
 
 PROGRESS = np.dtype(
     [
@@ -40,6 +41,7 @@ PROGRESS = np.dtype(
         ("candidates", np.int64),
         ("is_ordered", np.int64),  # its row of `ordered_points` is filled
         ("head_visits", np.int64),  # how many more to make by a head, since single columns left too many survivors
+        ("columns", np.float64),  # how many it read for each strip when it last read single columns
         ("first_test", np.int64),  # how many columns to read before the first test
     ]
 )
@@ -138,7 +140,23 @@ class Scan(NamedTuple):
     tuning: ScanTuning
 
 
-def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
+_this_thread = threading.local()
+
+
+def query_state(segment: Segment, queries: int, k: int) -> QueryState:
+    """A lone query's is used again by its thread, since making one takes a noticeable share of such a search."""
+    if queries > 1 or k > _LARGEST_K_KEPT:
+        return _new_query_state(segment, queries, k)
+    states: dict[tuple, QueryState] = _this_thread.__dict__.setdefault("states", {})
+    sizes = segment.centres.shape, segment.rotated_centres.shape, k
+    if sizes not in states:
+        if len(states) >= _STATES_KEPT:
+            states.clear()
+        states[sizes] = _new_query_state(segment, 1, k)
+    return states[sizes]
+
+
+def _new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
     blocks, capacity = len(segment.gains), 2 * k + 128 + segment.centres.shape[1] // 4
     return QueryState(
         np.empty(queries, PROGRESS),
@@ -154,19 +172,17 @@ def new_query_state(segment: Segment, queries: int, k: int) -> QueryState:
     )
 
 
-_this_thread = threading.local()
-
-
-def thread_scratch(d: int) -> Scratch:
+def thread_scratch(d: int, strips: int) -> Scratch:
     """Return this thread's working memory. No Python code runs while a kernel uses it, so it is never shared."""
     scratch: Scratch | None = getattr(_this_thread, "scratch", None)
-    if scratch is None or len(scratch.offset) < d:
-        scratch = _this_thread.scratch = _new_scratch(padded(d))
+    if scratch is None or len(scratch.offset) < d or len(scratch.runs) < strips:
+        sizes = (max(d, len(scratch.offset)), max(strips, len(scratch.runs))) if scratch else (d, strips)
+        scratch = _this_thread.scratch = _new_scratch(padded(sizes[0]), sizes[1])
     return scratch
 
 
-def _new_scratch(d: int) -> Scratch:
-    slots, strips = LARGEST_BLOCK, LARGEST_BLOCK // STRIP
+def _new_scratch(d: int, strips: int) -> Scratch:
+    slots = strips * STRIP
     live = aligned_zeros((MEMBERS + 1, LIVE_STRIDE // 8), np.int64)
     return Scratch(
         live=live,
@@ -177,7 +193,7 @@ def _new_scratch(d: int) -> Scratch:
         clipped=aligned_zeros(strips, np.float64),
         row_terms=aligned_zeros(slots, np.float32),
         rest_squares=aligned_zeros(slots, np.float32),
-        active=aligned_zeros(2 * strips, np.int64),
+        active=aligned_zeros(strips, np.int64),
         slots=aligned_zeros(MEMBERS * slots + 1, np.int32),
         reserve=aligned_zeros(1, np.float64),
         ends=aligned_zeros(MEMBERS + 1, np.int64),
