@@ -7,7 +7,7 @@ OLDEST_VENV ?= $(VENV)/oldest-faiss
 ARM ?= $(VENV)/arm
 # Several clients need torch. One release is named, so that pip can take a CPU build of it where it has one.
 TORCH ?= torch==2.13.0
-ENGINE_TESTS ?= tests/engine
+ENGINE_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py other_metrics.py paths.py)
 ARM_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py)
 
 .PHONY: demo test test-slow test-cpus test-bounds test-arm test-oldest-faiss lint
@@ -28,16 +28,19 @@ test-slow: $(VENV)/.test-slow
 test_cpu = if grep -qsw $(2) /proc/cpuinfo; then EXPECTED_INSTRUCTION_SET=$(1) $(3) $(BIN)/pytest $(4); \
 	else echo "Not tested, since this processor lacks it: $(1)"; fi
 AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma
+# AVX-512 has the same 256-bit instructions under another encoding. The engine sees +avxvnni, and LLVM the last word.
+AS_AVX_VNNI = ,+avxvnni,-avxvnni,+avx512vnni,+avx512vl
 
 test-cpus: $(VENV)/.test
 	EXPECTED_INSTRUCTION_SET=generic NUMBA_CPU_NAME=generic $(BIN)/pytest $(ENGINE_TESTS)
 	$(call test_cpu,avx2,avx2,$(AS_AVX2),$(ENGINE_TESTS))
 	$(call test_cpu,avx-vnni,avx_vnni,$(AS_AVX2)$(comma)+avxvnni,$(ENGINE_TESTS))
+	$(call test_cpu,avx-vnni,avx512_vnni,$(AS_AVX2)$(AS_AVX_VNNI),$(ENGINE_TESTS))
 	$(call test_cpu,avx512-vnni,avx512_vnni,,tests/engine/test_products.py)
 
 # Every load and store of the kernels is checked against its array.
 test-bounds: $(VENV)/.test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(ENGINE_TESTS)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(ENGINE_TESTS) tests/flat -k "engine or damaged"
 
 # ARM's dot product, under emulation, where compiling takes many minutes. It needs Debian's apt-get and qemu-user.
 test-arm: $(ARM)/python

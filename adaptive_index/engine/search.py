@@ -1,4 +1,4 @@
-"""One compiled search: cuts the queries into chunks, shares the work among threads, and sends each row down one scan."""
+"""One compiled search: cuts the queries into chunks, shares them among threads, and sends each row down one scan."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar

@@ -28,6 +28,7 @@ class ScanTuning(NamedTuple):
     survivor_share: float = 0.35  # a narrow head is widened until its survivors take this share of its own time
     width_rate: float = 0.01  # how much one group of queries changes that width
     least_pass: int = 8  # columns that a lone query reads between tests
+    halving_from: float = 100.0  # steps from the centre, beyond which a lone query is compared in double steps
     survivors_for_head: float = 1.2  # of the time for all columns; if more goes on survivors, a lone query takes heads
     pass_overhead: int = 8  # columns that could be read in the time of a pass's test
     seed_width: int = 64  # columns that are read to choose the first rows to score
@@ -86,7 +87,7 @@ class Tuning(NamedTuple):
     # The layout
     narrow_block: int = 512  # rows, for up to 8 columns: boxes rule out most of such blocks
     block: int = 2048  # rows, at least, for more columns
-    block_growth: float = 14.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
+    block_growth: float = 16.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
     scan: ScanTuning = ScanTuning()
 
     def block_rows(self, width: int, rows: int) -> int:

@@ -14,6 +14,7 @@ from tests import oracle
 from tests.engine.support import engine_for
 
 RNG = np.random.default_rng
+HEAD_QUERIES = 30  # enough to be multiplied with a head
 
 
 def product_cases():
@@ -41,7 +42,7 @@ def line_cases():
     """On a line, a row is often rounded away from the query."""
     rows = RNG(0).random((500, 1), np.float32)
     for row, query in enumerate(RNG(1).random((100, 1, 1), np.float32)):
-        yield rows, query, row
+        yield rows, np.repeat(query, HEAD_QUERIES, axis=0), row
 
 
 def row_coding_cases():
@@ -54,7 +55,7 @@ def query_coding_cases():
     """The rows lie on their codes, and the queries do not."""
     corners = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]], np.float32)
     for row, query in enumerate(RNG(0).standard_normal((40, 1, 2)).astype(np.float32)):
-        yield corners, query, row % 4
+        yield corners, np.repeat(query, HEAD_QUERIES, axis=0), row % 4
 
 
 def position_cases():
@@ -69,7 +70,9 @@ def cancellation_cases():
     for value, other in RNG(0).uniform(1, 2, (30, 2)):
         rows = np.outer([0, 0, 0, value, -value], np.ones(2**14)).astype(np.float32)
         rows[:3, 0] = other * np.array([-1, 0, 1]) / 1e6
-        yield rows, rows[3:4] * np.float32(1 + other / 1e4), 3
+        queries = np.repeat(rows[3:4] * np.float32(1 + other / 1e4), HEAD_QUERIES, axis=0)
+        queries[-1] = 0  # at the centre, so that its group takes a head of all columns
+        yield rows, queries, 3
 
 
 def relative_cases():

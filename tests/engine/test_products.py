@@ -31,14 +31,17 @@ def words(values):
 @njit
 def each_product(rows, query, out):
     rows, query, start = simd.load(rows, 0, 64), simd.load(query, 0, 64), simd.repeat(np.int32(1000), 64)
-    simd.store(out[0], 0, products.byte_products(start, products.biased(rows), query))
+    simd.store(out[0], 0, products.small_products(start, rows, query))
     simd.store(out[1], 0, products.byte_squares(start, rows))
-    simd.store(out[2], 0, products.byte_gaps(rows, query))
+    simd.store(out[2], 0, products.gaps(rows, query))
     simd.store(out[3], 0, products.pair_products(start, rows, query))
+    simd.store(out[4], 0, products.halved(rows))
+    zeros = simd.repeat(np.int32(0), 64)
+    simd.store(out[5], 0, products.whole_sums(products.partial_products(zeros, products.as_factors(rows), query)))
 
 
 def results(rows, query):
-    out = np.empty((4, 64), np.int32)
+    out = np.empty((6, 64), np.int32)
     each_product(words(rows), words(query), out)
     return out
 
@@ -47,10 +50,10 @@ def results(rows, query):
 def summed_products(rows, query):
     """The products of 16 rows with one query, word by word, from a start that cancels the bias."""
     zeros = simd.repeat(np.int32(0))
-    start = products.negated_total(products.partial_products(zeros, products.biased(zeros), simd.load(query, 0)))
+    start = products.negated_total(products.partial_products(zeros, products.as_factors(zeros), simd.load(query, 0)))
     sums = simd.repeat(start)
     for word in range(16):
-        sums = products.partial_products(sums, products.biased(simd.load(rows, 16 * word)), query[word])
+        sums = products.partial_products(sums, products.as_factors(simd.load(rows, 16 * word)), query[word])
     out = np.empty(16, np.int32)
     simd.store(out, 0, products.whole_sums(sums))
     return out
@@ -73,14 +76,23 @@ def test_the_instruction_set_is_the_one_asked_for():
 def test_byte_products_and_squares(seed):
     rows, query = extremes(0, 127), extremes(seed, LARGEST_QUERY_CODE)
     found, wide = results(rows, query), rows.astype(int)
-    np.testing.assert_array_equal(found[0], 1000 + ((wide + ROW_BIAS) * query).sum(axis=1))
+    np.testing.assert_array_equal(found[5], ((wide + ROW_BIAS) * query).sum(axis=1))
     np.testing.assert_array_equal(found[1], 1000 + (wide**2).sum(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(1, 4))
-def test_byte_gaps(seed):
-    rows, query = extremes(0, 127), extremes(seed, 127)
-    np.testing.assert_array_equal(results(rows, query)[2].view(np.int8), np.abs(rows.astype(int) - query).ravel() - 128)
+def test_small_products(seed):
+    a, b = np.abs(extremes(0, 127)), np.abs(extremes(seed, 127))
+    np.testing.assert_array_equal(results(a, b)[0], 1000 + (a.astype(int) * b).sum(axis=1))
+
+
+def test_gaps_and_halves_of_every_byte():
+    rows = np.arange(-128, 128).astype(np.int8)
+    for value in range(-127, 128):
+        found = results(rows, np.full(256, value, np.int8))
+        differences = np.clip(rows.astype(int) - value, -128, 127)
+        np.testing.assert_array_equal(found[2].view(np.int8), np.maximum(np.abs(differences) - 1, 0))
+    np.testing.assert_array_equal(found[4].view(np.int8), rows // 2)
 
 
 @pytest.mark.parametrize("seed", range(1, 4))

@@ -93,7 +93,8 @@ def _sink(scores: np.ndarray, ids: np.ndarray, size: int, start: int, score: flo
     """Put a row at `start`, or below it as far as it beats what is there."""
     place = np.uint64(start)  # an unsigned index is not tested for being negative
     while 2 * np.int64(place) + 1 < size:
-        left, right = np.uint64(2 * np.int64(place) + 1), np.uint64(min(2 * np.int64(place) + 2, size - 1))
+        left = np.uint64(2 * np.int64(place) + 1)
+        right = left + np.uint64(np.int64(left) + 1 < size)
         child = left + np.uint64(scores[left] < scores[right])  # no branch to mispredict, but for the rare tie
         if scores[left] == scores[right]:
             child = right if ids[left] < ids[right] else left
@@ -150,8 +151,8 @@ def group_hits(hits: HitArray, sign: float, ends: Longs, scores: Doubles, ids: L
         ends[np.uint64(hit.query)] += 1
     descents = start = 0
     for end in ends:
-        for place in range(start + 1, end):
-            descents += ids[np.uint64(place)] < ids[np.uint64(place - 1)]
+        for i in range(start + 1, end):
+            descents += ids[np.uint64(i)] < ids[np.uint64(i - 1)]
         start = end
     return descents == 0
 
@@ -163,8 +164,8 @@ def sort_hits_by_digit(hits: HitArray, shift: int, starts: Longs, target: HitArr
     for hit in hits:
         starts[np.uint64(hit.row >> shift & mask)] += 1
     start = 0
-    for digit in range(len(starts)):
-        starts[digit], start = start, start + starts[digit]
+    for i in range(len(starts)):
+        starts[i], start = start, start + starts[i]
     for hit in hits:
         digit = np.uint64(hit.row >> shift & mask)
         target[np.uint64(starts[digit])] = hit

@@ -63,7 +63,9 @@ def _multiply_pairs(builder: Any, a: Any, b: Any) -> Any:
     count, bits = a.type.count, a.type.element.width
     wide = ir.IntType(2 * bits)
     if _X86:
-        names = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if _LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        names = (
+            ("avx2.pmadd.ub.sw", "avx2.pmadd.wd") if _LANES == 8 else ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        )
         name = names[bits == 16]
         return emit_call(builder, f"llvm.x86.{name}", ir.VectorType(wide, count // 2), a, b)
     products = builder.mul(*(builder.sext(factor, ir.VectorType(wide, count)) for factor in (a, b)))
@@ -128,6 +130,10 @@ whole_sums = _by_register(_whole_sums)
 byte_squares = _by_register(_byte_squares)
 # gaps(rows, query): for each byte, |row - query| - 1, but not below 0. The difference first stops at -128 and 127.
 gaps = _by_register(_gaps)
+# halved(rows): each byte divided by two, and rounded down.
+halved = _by_register(
+    lambda builder, rows: _as(builder, builder.ashr(_as(builder, rows, I8), _as(builder, _each_byte(rows, 1), I8)), I32)
+)
 # small_products(sums, a, b): each sum gains the dot product of its four bytes of a and of b, none of them negative.
 small_products = _by_register(_byte_products)
 # pair_products(sums, a, b): each sum gains the dot product of its two int16 values of a and of b.

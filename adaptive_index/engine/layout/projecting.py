@@ -138,7 +138,7 @@ def _code(vector: np.ndarray, words: np.ndarray, left_over: np.ndarray) -> float
         codes = simd.nearest_whole(simd.load(vector, j) * (1 / step_size))
         simd.store(words, j // 2, simd.reinterpret(simd.convert(codes, np.int16), np.float32))
         simd.store(left_over, j, simd.load(vector, j) - codes * step_size)
-    return step_size
+    return float(step_size)
 
 
 @step

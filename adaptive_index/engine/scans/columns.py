@@ -19,6 +19,7 @@ _WIDEST_PASS = LANES
 _LARGEST_SUM = 2**31 - 1
 _LARGEST_LIFT = 2.0**30  # in squared steps; all the gaps of a row add less than this again
 _ONES = 0x01010101
+_SQUARES, _HALVED_SQUARES, _SUMS = range(3)  # how a pass adds up its gaps
 
 
 @step
@@ -48,19 +49,29 @@ def _gather_offset(scan: Scan, number: int, query: int, order: np.ndarray, start
 
 
 @step
-def _code_pass(offset: Lanes, step_size: float, is_l1: bool, words: np.ndarray) -> float:
-    """Write the query's codes for a pass. Return its distance from their range, squared unless it is L1."""
-    scaled = offset / step_size
+def _code_pass(scan: Scan, offset: Lanes, step_size: float) -> tuple[int, float]:
+    """Write the query's codes for a pass. Return their form, and the query's distance from their range in steps.
+
+    That is squared, but for L1. A gap stops at 127, so a query far from the centre is compared in double steps.
+    """
+    scaled, form = offset / step_size, _SUMS if scan.problem.kind == L1 else _SQUARES
+    if form == _SQUARES and simd.largest(simd.magnitude(scaled)) > scan.tuning.halving_from:
+        scaled, form = scaled * 0.5 - 0.25, _HALVED_SQUARES  # a halved code stands for the middle of two
     inside = simd.smaller(simd.larger(scaled, -LARGEST_CODE), LARGEST_CODE)
-    simd.store(words, 0, simd.reinterpret(simd.convert(simd.nearest_whole(inside), np.int8), np.int32))
+    simd.store(scan.scratch.words, 0, simd.reinterpret(simd.convert(simd.nearest_whole(inside), np.int8), np.int32))
     clipped = simd.magnitude(scaled - inside)
-    return simd.total(clipped if is_l1 else clipped * clipped)
+    return form, simd.total(clipped if form == _SUMS else clipped * clipped) * (4 if form == _HALVED_SQUARES else 1)
 
 
 @step
 def load_lines(columns: np.ndarray, lines: np.ndarray, place: int, slot: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """Return a strip's codes in the four columns from `place` on."""
-    starts = lines[np.uint64(place)], lines[np.uint64(place + 1)], lines[np.uint64(place + 2)], lines[np.uint64(place + 3)]
+    starts = (
+        lines[np.uint64(place)],
+        lines[np.uint64(place + 1)],
+        lines[np.uint64(place + 2)],
+        lines[np.uint64(place + 3)],
+    )
     a, b = simd.load(columns, starts[0] + slot, STRIP), simd.load(columns, starts[1] + slot, STRIP)
     return a, b, simd.load(columns, starts[2] + slot, STRIP), simd.load(columns, starts[3] + slot, STRIP)
 
@@ -90,7 +101,9 @@ def prefetch_block(scan: Scan, number: int, query: int) -> None:
     width = (len(order) + WORD - 1) & -WORD
     for place in range(_pass_end(scan, 0, width, scan.state.progress[query].first_test)):
         for strip in range(scan.tuning.strips_ahead):
-            simd.prefetch(segment.columns, (block.first_strip * width + column_at(order, place) * block.strips + strip) * STRIP)
+            simd.prefetch(
+                segment.columns, (block.first_strip * width + column_at(order, place) * block.strips + strip) * STRIP
+            )
 
 
 @step
@@ -114,7 +127,7 @@ def _pass_end(scan: Scan, start: int, stop: int, first_test: int) -> int:
 
 @step
 def _add_pass(
-    scan: Scan, sums: Lanes, start: int, end: int, slot: int, later: int, later_slot: int, is_l1: bool
+    scan: Scan, sums: Lanes, start: int, end: int, slot: int, later: int, later_slot: int, form: int
 ) -> Lanes:
     """Add a strip's gaps from place `start` to `end`, and prefetch as many lines from place `later` on."""
     columns, lines, words = scan.segment.columns, scan.scratch.lines, scan.scratch.words
@@ -122,8 +135,9 @@ def _add_pass(
         for i in range(WORD):
             simd.prefetch(columns, lines[np.uint64(later + WORD * word + i)] + later_slot)
         a, b, c, d = load_lines(columns, lines, start + WORD * word, slot)
-        gaps = products.gaps(products.interleave(a, b, c, d), words[np.uint64(word)])
-        sums = products.small_products(sums, gaps, _ONES) if is_l1 else products.small_products(sums, gaps, gaps)
+        rows = products.interleave(a, b, c, d)
+        gaps = products.gaps(products.halved(rows) if form == _HALVED_SQUARES else rows, words[np.uint64(word)])
+        sums = products.small_products(sums, gaps, simd.repeat(np.int32(_ONES), STRIP) if form == _SUMS else gaps)
     return sums
 
 
@@ -167,13 +181,14 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
         progress.columns += count * (end - start) / block.strips
         next_end = _pass_end(scan, end, stop, first_test)
         most_rows = (next_end - end + tuning.pass_overhead) * STRIP // row_cost(scan) if end < stop else STRIP
-        has_sums, run, kept, limit, unit = start > 0 or block.has_lifts, -1, 0, 0, 0.0
+        has_sums, run, kept, form, limit, unit = start > 0 or block.has_lifts, -1, 0, 0, 0, 0.0
         for i in range(count):
             strip = active[np.uint64(i)]
             if scratch.runs[np.uint64(strip)] != run:
                 run = scratch.runs[np.uint64(strip)]
                 scales = all_scales[run]
-                scratch.clipped[run] += _code_pass(offset, scales.step, is_l1, scratch.words)
+                form, clipped = _code_pass(scan, offset, scales.step)
+                scratch.clipped[run] += clipped
                 most = column_limit(scan, visit, scales, end, scratch.clipped[run])
                 limit, unit = int(max(most, -1.0)) if most < _LARGEST_SUM else _LARGEST_SUM, scales.step
             if limit < 0:
@@ -184,10 +199,13 @@ def read_columns(scan: Scan, number: int, visit: np.record, start: int, stop: in
             later_strip = active[np.uint64(i + ahead - count if wraps else min(i + ahead, count - 1))]
             slot, later, later_slot = strip * STRIP, end if wraps else start, later_strip * STRIP
             sums = simd.load(scratch.sums, i * STRIP, STRIP) if has_sums else simd.repeat(np.int32(0), STRIP)
-            if is_l1:  # two copies of the loop, each with its terms fixed
-                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, True)
+            if form == _SQUARES:  # three copies of the loop, each with its terms fixed
+                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, _SQUARES)
+            elif form == _SUMS:
+                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, _SUMS)
             else:
-                sums = _add_pass(scan, sums, start, end, slot, later, later_slot, False)
+                zeros = simd.repeat(np.int32(0), STRIP)
+                sums = sums + _add_pass(scan, zeros, start, end, slot, later, later_slot, _HALVED_SQUARES) * 4
             simd.store(scratch.sums, kept * STRIP, sums)
             active[np.uint64(kept)], goes_on = strip, True
             if end >= first_test and for_seeding:

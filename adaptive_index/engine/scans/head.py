@@ -169,7 +169,9 @@ def _code_query(scan: Scan, number: int, visit: np.record, member: int, width: i
         simd.store(gathered, j, offset)
         largest, squares = simd.larger(simd.magnitude(offset), largest), simd.multiply_add(offset, offset, squares)
     least = max(simd.largest(largest) / LARGEST_QUERY_CODE, _LEAST_STEP)
-    step_size = np.float32(max(least, _step_for_short_sums(gathered, width, scratch.run_squares)) if HAS_SHORT_SUMS else least)
+    step_size = np.float32(
+        max(least, _step_for_short_sums(gathered, width, scratch.run_squares)) if HAS_SHORT_SUMS else least
+    )
     for j in range(0, width, LANES):
         codes = simd.nearest_whole(simd.load(gathered, j) * (1 / step_size))
         simd.store(words, j // WORD, simd.reinterpret(simd.convert(codes, np.int8), np.int32))
@@ -178,7 +180,10 @@ def _code_query(scan: Scan, number: int, visit: np.record, member: int, width: i
     for run in range(0, width, _RUN):
         scratch.starts[run // _RUN, member] = _bias_cancelled(words, run // WORD, min(run + _RUN, width) // WORD)
     factors = scratch.factors
-    factors[_STEP, member], factors[_REST, member] = -2 * step_size, -2 * rest_length(visit, simd.total(squares), scan.allow)
+    factors[_STEP, member], factors[_REST, member] = (
+        -2 * step_size,
+        -2 * rest_length(visit, simd.total(squares), scan.allow),
+    )
     factors[_CONSTANT, member], factors[_SLOPE, member] = query_terms(visit, np.sqrt(simd.total(errors)), scan.allow)
     factors[_RADIUS, member] = visit.radius
 
@@ -198,7 +203,9 @@ def _multiply_alone(head: np.ndarray, tile: int, words: np.ndarray, starts: np.n
     for run in range(0, width, _RUN):
         partial = simd.repeat(starts[run // _RUN, 0], TILE_LANES)
         for word in range(run // WORD, min(run + _RUN, width) // WORD):
-            partial = products.partial_products(partial, simd.load(head, tile + word * TILE_LANES, TILE_LANES), words[np.uint64(word)])
+            partial = products.partial_products(
+                partial, simd.load(head, tile + word * TILE_LANES, TILE_LANES), words[np.uint64(word)]
+            )
         sums = sums + products.whole_sums(partial)
     return sums
 
@@ -254,7 +261,12 @@ def _set_strip_factors(factors: np.ndarray, scales: np.record, members: int, all
 @step
 def multiply_head(scan: Scan, number: int, first: int, members: int, keep_bounds: bool) -> None:
     """Set `live` for the visits from `first` on in `sequence[1]`. Bounds are kept only for a single group."""
-    scratch, block, visits, sequence = scan.scratch, scan.segment.blocks[number], scan.state.visits, scan.state.sequence[1]
+    scratch, block, visits, sequence = (
+        scan.scratch,
+        scan.segment.blocks[number],
+        scan.state.visits,
+        scan.state.sequence[1],
+    )
     for member in range(members):
         width = scratch.group_widths[member // GROUP]
         if member + 2 < members:
@@ -277,7 +289,13 @@ def _multiply_tile(
     scan: Scan, slot: int, first: int, is_alone: bool, width: int, rest_lengths: np.ndarray, keep_bounds: bool
 ) -> None:
     scratch, tile = scan.scratch, slot // TILE_LANES * _tile_stride(scan)
-    head, words, starts, factors, live = scratch.head, scratch.words, scratch.starts, scratch.factors, scratch.live_bytes
+    head, words, starts, factors, live = (
+        scratch.head,
+        scratch.words,
+        scratch.starts,
+        scratch.factors,
+        scratch.live_bytes,
+    )
     if is_alone:
         terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
         own = _test(factors, live, 0, slot, _multiply_alone(head, tile, words, starts, width), terms, rests)
@@ -286,7 +304,9 @@ def _multiply_tile(
     a, b, c, d, e, f = _multiply_run(head, tile, words, starts[0], first, 0, min(width, _RUN) // WORD)
     if HAS_SHORT_SUMS:
         for run in range(_RUN, width, _RUN):
-            more = _multiply_run(head, tile, words, starts[run // _RUN], first, run // WORD, min(run + _RUN, width) // WORD)
+            more = _multiply_run(
+                head, tile, words, starts[run // _RUN], first, run // WORD, min(run + _RUN, width) // WORD
+            )
             a, b, c, d, e, f = a + more[0], b + more[1], c + more[2], d + more[3], e + more[4], f + more[5]
     terms, rests = simd.load(scratch.row_terms, slot, TILE_LANES), simd.load(rest_lengths, slot, TILE_LANES)
     if keep_bounds:

@@ -1,4 +1,4 @@
-"""The pruned scan of one segment. Within a round each block is visited by all its queries, so that it stays in cache."""
+"""The pruned scan of one segment. In a round, all of a block's queries visit it together, while it is in cache."""
 
 import numpy as np
 
@@ -13,7 +13,16 @@ from ..layout.format import STRIP, WORD
 from ..metric import L1
 from .bounds import offset_square, open_visit, update_radius
 from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns, row_cost
-from .head import SEEDING, choose_widths, learn_width, multiply_head, pack_head, reset_widths, sort_by_width, stored_width
+from .head import (
+    SEEDING,
+    choose_widths,
+    learn_width,
+    multiply_head,
+    pack_head,
+    reset_widths,
+    sort_by_width,
+    stored_width,
+)
 from .routing import NOT_STARTED, plan_round
 from .rows import list_survivors, low_bits, offer_copies, refine, verify
 from .state import GROUP, MEMBERS, Scan
