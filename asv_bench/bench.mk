@@ -39,7 +39,7 @@ bench-compare: bench-plugins
 	$(ASV) continuous --factor $(FACTOR) $(ASV_OPTIONS) $(BASE) $(TIP)
 
 # The scripts behind the published figures. One that fails does not stop the others.
-SCRIPTS ?= revision speed serving variations hard_data whole_jobs scale ablation limits overhead sharded estimators
+SCRIPTS ?= revision speed serving variations hard_data whole_jobs scale ablation limits overhead sharded estimators tuning
 TARGET_DATA = $(if $(DATA),"$(DATA)",$(error name the folder of the sets, as in DATA=../sets))
 arguments_of = $(or $($(1)_ARGUMENTS),$(TARGET_DATA))
 speed_ARGUMENTS = $(TARGET_DATA) $(if $(CHART),--chart "$(CHART)")

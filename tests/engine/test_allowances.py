@@ -112,9 +112,10 @@ def rows_lost(cases, pruned):
             if pruned:
                 engine.prepare(rows, 1)
         scores = oracle.scores(rows, queries[0])
-        limits, _, ids = engine.range_search(rows, queries, np.nextafter(scores[row], np.inf), 1)
-        lost += row not in ids[: limits[1]]
-        lost += row not in engine.search(rows, queries, np.count_nonzero(scores <= scores[row]), 1)[1][0]
+        for some in (queries, queries[:1]):
+            limits, _, ids = engine.range_search(rows, some, np.nextafter(scores[row], np.inf), 1)
+            lost += row not in ids[: limits[1]]
+            lost += row not in engine.search(rows, some, np.count_nonzero(scores <= scores[row]), 1)[1][0]
     return lost
 
 
