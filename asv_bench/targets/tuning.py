@@ -93,7 +93,11 @@ def measured_costs(rows, queries, repeats):
     yield "preparing, with the rotation", seconds(lambda: engine.prepare(rows, 1)) * 1e9 / count, preparing / count
     read = engine.explain(rows, queries, K, 1).fraction_read * d
     yield "head_read", each_row(partial(engine.search, rows), queries, len(queries)) / read, TUNING.head_read
-    formulas = {"column_read": TUNING.column_read, "refining": TUNING.refining.of(d), "verifying": TUNING.verifying.of(d)}
+    formulas = {
+        "column_read": TUNING.column_read,
+        "refining": TUNING.refining.of(d),
+        "verifying": TUNING.verifying.of(d),
+    }
     yield from zip(formulas, stage_costs(rows, queries[:20], repeats), formulas.values(), strict=True)
 
 
