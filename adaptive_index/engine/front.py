@@ -218,6 +218,8 @@ class Engine:
             if self._planner.selects_few(queries, search.selected, rows):
                 return "so few rows are selected that reading them all is faster"
             return "the bounds could not prune the last searches, and will be tried again shortly"
+        if not PRUNED_KERNELS.is_possible:
+            return "the index is not prepared: its kernels cannot be compiled, as under NUMBA_DISABLE_JIT"
         if self._preparer.is_building:
             return "the index is not prepared yet: that is going on in the background"
         if self._auto_prepare:

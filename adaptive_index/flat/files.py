@@ -36,7 +36,7 @@ def write_index(
             data may follow in its stream.
         flags: faiss's `IO_FLAG_*` bits, which matter only to indexes that are not flat.
         layout: Whether to store the fast layout of a prepared index too, so that it is fast as soon as it is loaded.
-            That makes the file up to 60% larger, and release 0.1 cannot read it.
+            That makes the file about half as large again, and release 0.1 cannot read it.
 
     Raises:
         IndexFileError: The file cannot be written.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-_SHARED = -1  # marks a slot that several rows hash to
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads evenly spaced ids best
 _LONGEST_TAIL = 1 / 64  # as a share of the rows in the main table
 
@@ -18,15 +17,16 @@ def _slots(ids: np.ndarray, size: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Table:
-    """A hash table with one probe, which numpy can do in bulk, and a sorted list of the rows that collide in it.
+    """A hash table with one probe, which numpy can do in bulk, and groups of the rows that share a slot.
 
     Rows are known by their number at the time it was built, so a removal changes nothing but `moved_to`.
     """
 
     count: int  # of the rows that are left
     ids: np.ndarray
-    numbers: np.ndarray  # by slot; an unused slot names row 0, whose id then fails to match
-    shared_ids: np.ndarray  # ascending
+    numbers: np.ndarray  # by slot: a row, or ~g for group g. An unused slot names row 0, whose id then fails to match
+    group_starts: np.ndarray  # (groups + 1,): where each starts in the two arrays below
+    shared_ids: np.ndarray
     shared_numbers: np.ndarray
     moved_to: np.ndarray | None = None  # each row's present position or -1, once any has been removed
 
@@ -36,17 +36,20 @@ class _Table:
         numbers = np.zeros(2 << len(ids).bit_length(), own.dtype)
         slots = _slots(ids, len(numbers))
         numbers[slots] = own
-        numbers[slots[numbers[slots] != own]] = _SHARED
-        shared = own[numbers[slots] == _SHARED]
-        shared = shared[np.argsort(ids[shared])]
-        return cls(len(ids), ids.copy(), numbers, ids[shared], shared)
+        numbers[slots[numbers[slots] != own]] = -1
+        shared = own[numbers[slots] < 0]
+        shared = shared[np.argsort(slots[shared])]
+        starts = np.flatnonzero(np.diff(slots[shared], prepend=-1))
+        numbers[slots[shared[starts]]] = ~np.arange(len(starts))
+        return cls(len(ids), ids.copy(), numbers, np.append(starts, len(shared)), ids[shared], shared)
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
         candidates = self.numbers.take(_slots(wanted, len(self.numbers)))
-        collides = candidates == _SHARED
-        found = candidates[(self.ids.take(candidates) == wanted) & ~collides]
+        collides = candidates < 0
+        # `compress` is several times as fast as indexing by flags that follow no pattern.
+        found = candidates.compress((self.ids.take(candidates, mode="clip") == wanted) & ~collides)
         if collides.any():
-            found = np.concatenate([found, self._find_shared(wanted[collides])])
+            found = np.concatenate([found, self._find_shared(wanted.compress(collides))])
         if self.moved_to is not None:
             found = self.moved_to.take(found)
             found = found[found >= 0]
@@ -54,11 +57,13 @@ class _Table:
 
     def _find_shared(self, wanted: np.ndarray) -> np.ndarray:
         wanted = np.sort(wanted)
-        wanted = wanted[np.append(True, wanted[1:] != wanted[:-1])]
-        starts = self.shared_ids.searchsorted(wanted)
-        counts = self.shared_ids.searchsorted(wanted, "right") - starts
-        ends = np.cumsum(counts)
-        return self.shared_numbers[np.repeat(starts + counts - ends, counts) + np.arange(ends[-1])]
+        wanted = wanted[np.append(True, wanted[1:] != wanted[:-1])]  # or each repeat would list its group again
+        groups = ~self.numbers.take(_slots(wanted, len(self.numbers)))
+        stops = self.group_starts.take(groups + 1)
+        counts = stops - self.group_starts.take(groups)
+        ends, askers = np.cumsum(counts), np.repeat(np.arange(len(wanted)), counts)
+        places = (stops - ends).take(askers) + np.arange(len(askers))
+        return self.shared_numbers.take(places.compress(self.shared_ids.take(places) == wanted.take(askers)))
 
     def without(self, kept: np.ndarray) -> "_Table":
         left = np.ones(len(self.ids), bool) if self.moved_to is None else self.moved_to >= 0

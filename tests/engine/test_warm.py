@@ -49,6 +49,10 @@ def test_with_the_compiler_switched_off_the_bits_are_the_same_and_warm_says_why(
             found += [*index.search(queries, 7), *index.search(queries[:1], 7), *index.range_search(queries, 9)]
         np.savez(sys.argv[1] + "/found.npz", *found)
         assert not PLAIN_KERNELS.loaded
+        index = ai.AdaptiveFlatIndex(queries.shape[1])
+        index.add(queries)
+        index.prepare()
+        assert "NUMBA_DISABLE_JIT" in index.explain(queries, 1).reason
         with contextlib.redirect_stderr(io.StringIO()) as message:
             assert main(["warm"]) != 0
         assert "NUMBA_DISABLE_JIT" in message.getvalue()

@@ -198,3 +198,17 @@ def test_a_large_range_search_takes_at_most_three_times_its_answer(form, prepare
         tracemalloc.stop()
     assert len(answer[1]) > 8_000_000
     assert peak < 3 * sum(part.nbytes for part in answer)
+
+
+def test_one_query_with_millions_of_hits_takes_at_most_three_times_its_answer():
+    index = swap.IndexFlatL2(1)
+    index.auto_prepare = False
+    index.add(np.arange(8_000_000, dtype=np.float32)[:, None])
+    tracemalloc.start()
+    try:
+        answer = index.range_search(np.zeros((1, 1), np.float32), np.inf)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(answer[2], np.arange(8_000_000))
+    assert peak < 3 * sum(part.nbytes for part in answer)
