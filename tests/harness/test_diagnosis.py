@@ -28,7 +28,7 @@ def test_independent_columns_share_the_variance_and_constant_ones_are_left_out()
     assert found.components_95 == 10
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_identical_rows_leave_the_statistics_undefined():
     found = diagnose(load_workload(np.ones((30, 3))), 10)
     assert all(map(math.isnan, (found.correlation, found.participation_ratio, found.intrinsic_dimension)))

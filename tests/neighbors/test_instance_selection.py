@@ -379,15 +379,15 @@ def test_a_selector_is_a_step_of_an_imbalanced_learn_pipeline(selector):
 
 def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch):
     monkeypatch.setattr(batching, "CELLS_AT_ONCE", 1 << 16)
-    y = np.arange(5000) % 2
-    X = np.random.default_rng(0).random((5000, 2)) + 100 * y[:, None]
+    y = np.arange(10_000) % 2
+    X = np.random.default_rng(0).random((10_000, 2)) + 100 * y[:, None]
     CRR().fit(X[:500], y[:500])
     tracemalloc.start()
     kept = CRR().fit(X, y).sample_indices_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert kept.tolist() == [0, 1]
-    assert peak < 5000 * 5000 / 2
+    assert peak < 10_000**2 / 4
 
 
 @pytest.mark.usefixtures("small_blocks")
