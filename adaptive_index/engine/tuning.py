@@ -33,7 +33,7 @@ class ScanTuning(NamedTuple):
     pass_overhead: int = 8  # columns that could be read in the time of a pass's test
     seed_width: int = 64  # columns that are read to choose the first rows to score
     row_overhead: int = 400  # bytes of columns that could be read in the time that it takes to reach one row's codes
-    round_growth: int = 3  # how many times more blocks a query visits in each round
+    round_growth: int = 3  # how many times more blocks a query visits in each round; at least 2
     shared_visits: int = 24  # a batch's rounds are large enough to bring about this many queries to each block
     first_share: float = 0.3  # of its budget that a query may spend in the first blocks, which hold most survivors
     strips_ahead: int = 6  # of prefetching

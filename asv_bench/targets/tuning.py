@@ -115,7 +115,7 @@ def settings(options):
     for name, base, queries in options.each_set():
         usual = prepared(base)
         for setting, default in defaults.items():
-            for value in (type(default)(default / 2), 2 * default):
+            for value in (-(-default // 2) if isinstance(default, int) else default / 2, 2 * default):
                 engines = usual, prepared(base, with_setting(setting, value))
                 for mode, size in MODES.items():
                     some = queries[: max(size, OUR_QUERIES)]
