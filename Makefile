@@ -28,6 +28,7 @@ test-slow: $(VENV)/.test-slow
 test_cpu = if grep -qsw $(2) /proc/cpuinfo; then EXPECTED_INSTRUCTION_SET=$(1) $(3) $(BIN)/pytest $(4); \
 	else echo "Not tested, since this processor lacks it: $(1)"; fi
 AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma
+AS_AVX512 = NUMBA_CPU_NAME=skylake-avx512 NUMBA_CPU_FEATURES=+avx2,+fma,+avx512f,+avx512bw
 # AVX-512 has the same 256-bit instructions under another encoding. The engine sees +avxvnni, and LLVM the last word.
 AS_AVX_VNNI = ,+avxvnni,-avxvnni,+avx512vnni,+avx512vl
 
@@ -36,6 +37,7 @@ test-cpus: $(VENV)/.test
 	$(call test_cpu,avx2,avx2,$(AS_AVX2),$(ENGINE_TESTS))
 	$(call test_cpu,avx-vnni,avx_vnni,$(AS_AVX2)$(comma)+avxvnni,$(ENGINE_TESTS))
 	$(call test_cpu,avx-vnni,avx512_vnni,$(AS_AVX2)$(AS_AVX_VNNI),$(ENGINE_TESTS))
+	$(call test_cpu,avx512,avx512bw,$(AS_AVX512),$(ENGINE_TESTS))
 	$(call test_cpu,avx512-vnni,avx512_vnni,,tests/engine/test_products.py)
 
 # Every load and store of the kernels is checked against its array.

@@ -12,6 +12,7 @@ import numpy as np
 import adaptive_index as ai
 from adaptive_index.engine import compile_kernels
 from adaptive_index.engine.kernels.processor import INSTRUCTION_SET
+from adaptive_index.engine.kernels.products import HAS_SHORT_SUMS
 from adaptive_index.harness import datasets, machine
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.timing import held_to, interleaved
@@ -23,7 +24,7 @@ MODES = {"alone": 1, "batch": BATCH}  # queries in a call
 OUR_QUERIES, PEER_QUERIES = 200, 10  # to time small calls on; a peer is slow, and its time depends little on the query
 TINY_ROWS, TINY_QUERIES = 3000, 40
 # What every prepared search should gain over faiss, however hard the data.
-LEAST_GAIN = {"alone": 2.5, "batch": 1.2 if INSTRUCTION_SET == "avx2" else 1.5}
+LEAST_GAIN = {"alone": 2.5, "batch": 1.2 if HAS_SHORT_SUMS else 1.5}
 
 
 class Options(argparse.Namespace):

@@ -21,7 +21,8 @@ from common import INSTRUCTION_SET, MODES, K, measuring, parser, show, show_rati
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = "772699f"
 # Against the release, on the five other sets and on e5.
-TARGETS = {"alone": (1.2, 2.5), "batch": {"avx512-vnni": (1.8, 3), "avx2": (1.35, 2.2)}.get(INSTRUCTION_SET)}
+BATCH_TARGETS = {"avx512-vnni": (1.8, 3), "avx512": (1.35, 2.2), "avx2": (1.35, 2.2)}
+TARGETS = {"alone": (1.2, 2.5), "batch": BATCH_TARGETS.get(INSTRUCTION_SET)}
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
 LONE_QUERIES = 300
 

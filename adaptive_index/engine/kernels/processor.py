@@ -13,8 +13,8 @@ def _instruction_set() -> str:
         # LLVM lists no features for Apple's processors, all of which have the dot product.
         is_apple = platform.system() == "Darwin" and config.CPU_NAME is None
         return "sdot" if is_apple or "+dotprod" in FEATURES else "generic"
-    if {"+avx512vnni", "+avx512bw"} <= set(FEATURES):
-        return "avx512-vnni"
+    if "+avx512bw" in FEATURES:
+        return "avx512-vnni" if "+avx512vnni" in FEATURES else "avx512"
     if "+avx2" in FEATURES:
         return "avx-vnni" if "+avxvnni" in FEATURES else "avx2"
     return "generic"

@@ -27,18 +27,18 @@ from .simd import (
     llvm_suffix,
 )
 
-_X86 = INSTRUCTION_SET in ("avx2", "avx-vnni", "avx512-vnni")
+_X86 = INSTRUCTION_SET in ("avx2", "avx-vnni", "avx512", "avx512-vnni")
 _VNNI = INSTRUCTION_SET in ("avx-vnni", "avx512-vnni")
-_LANES = {"avx512-vnni": 16, "avx-vnni": 8, "avx2": 8}.get(INSTRUCTION_SET, 4)  # of one product instruction
+_LANES = {"avx512-vnni": 16, "avx512": 16, "avx-vnni": 8, "avx2": 8}.get(INSTRUCTION_SET, 4)  # of one product instruction
 
 # x86 multiplies unsigned bytes by signed ones, so there the rows' codes are multiplied with this added.
 ROW_BIAS = 128 if _X86 else 0
 # Whether `partial_products` sums in two 16-bit halves a word: one for bytes 0 and 1, the other for bytes 2 and 3.
-HAS_SHORT_SUMS = INSTRUCTION_SET == "avx2"
-# The largest magnitude of a query's byte. AVX2 would saturate beyond it.
+HAS_SHORT_SUMS = _X86 and not _VNNI
+# The largest magnitude of a query's byte. Without VNNI, x86 would saturate beyond it.
 LARGEST_QUERY_CODE = 63 if HAS_SHORT_SUMS else 127
 # Six vectors of this many sums fill most of the registers.
-TILE_LANES = 64 if INSTRUCTION_SET == "avx512-vnni" else 16
+TILE_LANES = 64 if _LANES == 16 else 16
 FLOAT_TILE_LANES = 32 if REGISTER_LANES == 16 else 16
 
 # Which byte of the four lines goes to each word of `interleave`'s result. This order takes the fewest shuffles.

@@ -23,7 +23,7 @@ _RUN = 64 if HAS_SHORT_SUMS else 2**20
 _LARGEST_SHORT = 32_700
 _EPILOGUE = 16  # turning sums into bounds takes as long as this many columns
 SEEDING = 0  # the width class of queries that have no threshold yet
-_SPEED = 1.0 if TILE_LANES == 64 else 0.4  # of the multiplying, beside that with AVX-512 VNNI
+_SPEED = (0.6 if HAS_SHORT_SUMS else 1.0) if TILE_LANES == 64 else 0.4  # of the multiplying, beside that with AVX-512 VNNI
 _LEAST_STEP = 2.0**-60
 _FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)  # the columns of a short sum's first half
 
