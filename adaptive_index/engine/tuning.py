@@ -25,7 +25,7 @@ class ScanTuning(NamedTuple):
     fewest_for_head: int = 4  # queries in one block; fewer read its columns one by one
     packing_cost: float = 6.0  # of one column of a head, in columns that a lone query reads
     head_row_cost: float = 8.0  # multiply-adds of a head in the time that a lone query reads one byte
-    survivor_share: float = 0.35  # a narrow head is widened until its survivors take this share of its own time
+    survivor_share: float = 0.036  # of a head's time for survivors, over the share of an offset in its later half
     width_rate: float = 0.01  # how much one group of queries changes that width
     least_pass: int = 8  # columns that a lone query reads between tests
     halving_from: float = 100.0  # steps from the centre, beyond which a lone query is compared in double steps

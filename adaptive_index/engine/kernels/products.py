@@ -29,7 +29,8 @@ from .simd import (
 
 _X86 = INSTRUCTION_SET in ("avx2", "avx-vnni", "avx512", "avx512-vnni")
 _VNNI = INSTRUCTION_SET in ("avx-vnni", "avx512-vnni")
-_LANES = {"avx512-vnni": 16, "avx512": 16, "avx-vnni": 8, "avx2": 8}.get(INSTRUCTION_SET, 4)  # of one product instruction
+# The lanes of one product instruction.
+_LANES = {"avx512-vnni": 16, "avx512": 16, "avx-vnni": 8, "avx2": 8}.get(INSTRUCTION_SET, 4)
 
 # x86 multiplies unsigned bytes by signed ones, so there the rows' codes are multiplied with this added.
 ROW_BIAS = 128 if _X86 else 0

@@ -23,8 +23,10 @@ _RUN = 64 if HAS_SHORT_SUMS else 2**20
 _LARGEST_SHORT = 32_700
 _EPILOGUE = 16  # turning sums into bounds takes as long as this many columns
 SEEDING = 0  # the width class of queries that have no threshold yet
-_SPEED = (0.6 if HAS_SHORT_SUMS else 1.0) if TILE_LANES == 64 else 0.4  # of the multiplying, beside that with AVX-512 VNNI
+# The speed of multiplying, beside that with AVX-512 VNNI.
+_SPEED = (0.6 if HAS_SHORT_SUMS else 1.0) if TILE_LANES == 64 else 0.4
 _LEAST_STEP = 2.0**-60
+_LEAST_DUE, _MOST_DUE = 0.05, 3.0  # of a head's own time, for its survivors
 _FIRST_HALVES = np.tile(np.array([1, 1, 0, 0], np.float32), LANES // WORD)  # the columns of a short sum's first half
 
 # The rows of `Scratch.factors`. The last three hold for one strip.
@@ -81,16 +83,27 @@ def choose_widths(scan: Scan, first: int, most: int) -> int:
 
 
 @step
-def learn_width(scan: Scan, width_class: int, pairs: int, width: int, rejected: int) -> None:
-    """Move a class's width towards that at which needless survivors take their share of the time."""
-    tuning = scan.tuning
+def learn_width(scan: Scan, number: int, visit: np.record, pairs: int, width: int, rejected: int) -> None:
+    """Move the width of a visit's class towards that at which needless survivors take their share of the time."""
+    tuning, width_class = scan.tuning, visit.width_class
     share = rejected * row_cost(scan) * tuning.head_row_cost * _SPEED / (pairs * (width + _EPILOGUE))
-    # Survivors thin out slowly after the first few columns, and fast near the last.
-    due = tuning.survivor_share * (1 - 0.8 * width / stored_width(scan))
+    # The less of a distance the head's later columns hold, the fewer survivors more columns would rule out.
+    due = min(max(tuning.survivor_share / _later_share(scan, number, visit, width), _LEAST_DUE), _MOST_DUE)
     scan.scratch.lessons[width_class] += 1
     rate = max(tuning.width_rate, 1 / (8 + scan.scratch.lessons[width_class]))
     changed = scan.scratch.widths[width_class] * (1 + rate * (share / due - 1))
     scan.scratch.widths[width_class] = min(max(changed, _CHUNK), 2 * width, stored_width(scan) + _CHUNK)
+
+
+@step
+def _later_share(scan: Scan, number: int, visit: np.record, width: int) -> float:
+    """Return about the share of a query's squared offset that lies in the later half of the head. It is positive."""
+    point, centre = scan.state.ordered_points[visit.query], scan.scratch.ordered_centre
+    gain = scan.segment.gains[number]
+    square = _LEAST_STEP**2
+    for j in range(width // 2, width):
+        square += (point[np.uint64(j)] * gain - centre[np.uint64(j)]) ** 2
+    return square / (visit.square + _LEAST_STEP**2)
 
 
 @step

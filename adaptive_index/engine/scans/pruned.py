@@ -106,8 +106,8 @@ def _visit_block(scan: Scan, number: int, count: int) -> None:
             rejected += _finish_visit(scan, number, visit, member, by_head, scratch.ends[members] if listed else -1)
             if by_head and (member % GROUP == GROUP - 1 or member == members - 1):
                 pairs = (member % GROUP + 1) * scan.segment.blocks[number].rows
-                width_class = visits[sequence[first + member - member % GROUP]].width_class
-                learn_width(scan, width_class, pairs, scratch.group_widths[member // GROUP], rejected)
+                widest = visits[sequence[first + member - member % GROUP]]
+                learn_width(scan, number, widest, pairs, scratch.group_widths[member // GROUP], rejected)
                 rejected = 0
         first += members
 
