@@ -45,8 +45,8 @@ test-bounds: $(VENV)/.test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(ENGINE_TESTS) tests/flat -k "engine or damaged"
 
 # ARM's dot product, under emulation, where compiling takes many minutes. It needs Debian's apt-get and qemu-user.
-test-arm: $(ARM)/python
-	EXPECTED_INSTRUCTION_SET=sdot $(ARM)/python -m pytest $(ARM_TESTS)
+test-arm: $(ARM)/bin/python
+	EXPECTED_INSTRUCTION_SET=sdot $(ARM)/bin/python -m pytest $(ARM_TESTS)
 
 # All that touches faiss, on the oldest release that pyproject.toml admits.
 test-oldest-faiss: $(OLDEST_VENV)/.installed
@@ -78,5 +78,5 @@ $(OLDEST_VENV)/.installed: pyproject.toml
 	$(OLDEST_VENV)/bin/pip install --quiet --editable ".[test]" faiss-cpu==1.10.0
 	@touch $@
 
-$(ARM)/python: .ci/make-arm-python pyproject.toml | $(VENV)/.test
+$(ARM)/bin/python: .ci/make-arm-python pyproject.toml | $(VENV)/.test
 	bash .ci/make-arm-python $(ARM) $(BIN)/python
