@@ -18,6 +18,7 @@ from .state import Scan
 _WIDEST_PASS = LANES
 _LARGEST_SUM = 2**31 - 1
 _LARGEST_LIFT = 2.0**30  # in squared steps; all the gaps of a row add less than this again
+_FURTHEST = 2.0**50  # steps: a longer way counts as this, which lowers the bound and keeps its square finite
 _ONES = 0x01010101
 _SQUARES, _HALVED_SQUARES, _SUMS = range(3)  # how a pass adds up its gaps
 
@@ -59,7 +60,7 @@ def _code_pass(scan: Scan, offset: Lanes, step_size: float) -> tuple[int, float]
         scaled, form = scaled * 0.5 - 0.25, _HALVED_SQUARES  # a halved code stands for the middle of two
     inside = simd.smaller(simd.larger(scaled, -LARGEST_CODE), LARGEST_CODE)
     simd.store(scan.scratch.words, 0, simd.reinterpret(simd.convert(simd.nearest_whole(inside), np.int8), np.int32))
-    clipped = simd.magnitude(scaled - inside)
+    clipped = simd.smaller(simd.magnitude(scaled - inside), _FURTHEST)
     return form, simd.total(clipped if form == _SUMS else clipped * clipped) * (4 if form == _HALVED_SQUARES else 1)
 
 
