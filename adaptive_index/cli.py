@@ -14,8 +14,8 @@ from adaptive_index import __version__, hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
 from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError, compile_kernels
-from adaptive_index.engine.kernels import cache as kernel_cache
-from adaptive_index.engine.kernels.loading import PRUNED_KERNELS
+from adaptive_index.engine.kernels.groups import PRUNED_KERNELS
+from adaptive_index.engine.runtime import cache as kernel_cache
 from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
 from adaptive_index.harness.blas import restart_with_best_blas

@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptive_index.datafiles.contents import SavedLayout, blaming
 from adaptive_index.engine import Engine, Kind, Metric
-from adaptive_index.engine.arithmetic import with_subnormals
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import read_index, scans
 from adaptive_index.hooks import ordering_source
 

@@ -7,10 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from .arithmetic import with_subnormals
 from .explanation import Explanation
 from .kernels.collecting import PADDING, READ, VERIFIED
-from .kernels.loading import PLAIN_KERNELS, PRUNED_KERNELS
+from .kernels.groups import PLAIN_KERNELS, PRUNED_KERNELS
 from .kernels.simd import padded
 from .layout import storing
 from .layout.allowances import allowances
@@ -20,6 +19,7 @@ from .metric import Kind, Metric
 from .ordering import OrderingError, OrderingSource
 from .planner import Planner, When
 from .preparing import LendRows, Preparer, Recipe, fit_ordering
+from .runtime.arithmetic import with_subnormals
 from .scans.plain import Span
 from .scans.uncompiled import UncompiledSearch
 from .search import Context, Search

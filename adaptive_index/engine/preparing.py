@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from .blas import with_blas_threads
-from .kernels.loading import PRUNED_KERNELS
+from .kernels.groups import PRUNED_KERNELS
 from .layout.building import Builder
 from .layout.format import LARGEST_SEGMENT
 from .layout.prepared import Layout, PlacedSegment, decoded_sample
 from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
 from .planner import Planner, SegmentSize
-from .threads import POLL_SECONDS, BackgroundTask, new_stop_flag
+from .runtime.blas import with_blas_threads
+from .runtime.threads import POLL_SECONDS, BackgroundTask, new_stop_flag
 from .tuning import Tuning
 
 # Calls a function with the rows as they are now, while nothing changes them, and returns its result.

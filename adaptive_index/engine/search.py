@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .blas import with_blas_threads
 from .kernels.collecting import (
     HIT,
     HITS,
@@ -23,12 +22,13 @@ from .layout.prepared import Layout
 from .layout.projecting import project_queries
 from .metric import Metric
 from .planner import Planner
+from .runtime.blas import with_blas_threads
+from .runtime.threads import new_stop_flag, run
 from .scans import plain
 from .scans.plain import Span
 from .scans.pruned import scan_segment
 from .scans.state import Queries, Scan, Task, query_state, thread_scratch
 from .selection import Allowed, allowed_flags, allowed_part
-from .threads import new_stop_flag, run
 from .tuning import Tuning
 
 Result = TypeVar("Result")

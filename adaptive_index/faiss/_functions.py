@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from adaptive_index.flat import swig
 from adaptive_index.flat.adoption import adopted
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.forks import with_safe_openmp
 from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors
+from adaptive_index.flat.openmp import with_safe_openmp
 from adaptive_index.flat.scans import engine_for
 from adaptive_index.flat.settings import Settings
 

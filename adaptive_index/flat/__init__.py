@@ -5,7 +5,7 @@ Each index is a thin front for a "native", a plain faiss index that holds its ro
 whole package depends on faiss's Python layer. The most delicate dependencies are gathered in three modules: `swig`
 reads and changes the C++ objects, `hand_over` notices when C++ gets hold of one, and `deferred` puts off making one.
 
-A `store` keeps the engine's layout true to the rows, under a `lock`; `forks` and `interrupts` keep changes whole.
+A `store` keeps the engine's layout true to the rows, under a lock, and `openmp` keeps faiss safe across a fork.
 `selectors` and `id_lookup` turn filters into masks, and `file_format` and `files` save and load.
 
 Pickles name the classes in `index`, `id_map` and `pre_transform`, so those must stay importable from there.

@@ -11,7 +11,7 @@ from adaptive_index.engine import Ordering
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import is_ours, native_of
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.forks import between_forks
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import stand_in_for
 

@@ -13,8 +13,8 @@ from adaptive_index.engine import Allowed, Explanation, Ordering
 from adaptive_index.flat import file_format, hand_over, selectors, swig
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
-from adaptive_index.flat.forks import between_forks
 from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
 

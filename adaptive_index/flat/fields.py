@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_index.flat.forks import between_forks
+from adaptive_index.flat.openmp import between_forks
 
 
 def _plain(value: Any) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 from adaptive_index.engine import Allowed
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.forks import between_forks
 from adaptive_index.flat.id_lookup import IdLookup
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.pre_transform import IndexPreTransform, is_for_transforms
 from adaptive_index.flat.selectors import Keys, members, selector_in
 from adaptive_index.flat.settings import Settings

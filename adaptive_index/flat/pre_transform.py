@@ -9,8 +9,8 @@ from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import is_ours
 from adaptive_index.flat.fields import plain_field
-from adaptive_index.flat.forks import between_forks
 from adaptive_index.flat.inputs import as_vectors
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.flat.wrapper import Wrapper
 

@@ -8,7 +8,7 @@ import numpy as np
 from adaptive_index.engine import Allowed, Engine, Explanation, Kind, LendRows, Metric
 from adaptive_index.engine.selection import allowed_flags, count_allowed
 from adaptive_index.flat import swig
-from adaptive_index.flat.forks import with_safe_openmp
+from adaptive_index.flat.openmp import with_safe_openmp
 from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 

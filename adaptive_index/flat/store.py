@@ -10,10 +10,10 @@ import faiss
 import numpy as np
 
 from adaptive_index.engine import Cancelled, Engine
-from adaptive_index.engine.interrupts import run_to_the_end
+from adaptive_index.engine.runtime.interrupts import run_to_the_end
+from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
-from adaptive_index.flat.forks import between_forks
-from adaptive_index.flat.lock import ReadWriteLock
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.scans import FaissScan, engine_for
 from adaptive_index.flat.selectors import BatchMemory
 from adaptive_index.flat.settings import Settings

@@ -8,7 +8,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from adaptive_index.flat.forks import on_one_openmp_thread
+from adaptive_index.flat.openmp import on_one_openmp_thread
 
 # faiss's type stubs leave out the `*_c` methods, most fields and several classes.
 Native = Any

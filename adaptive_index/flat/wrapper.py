@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import FLOAT32, IndexBase, is_ours, require_float32
 from adaptive_index.flat.fields import plain_field
-from adaptive_index.flat.forks import between_forks
 from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled
+from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.selectors import Keys
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import StandIn, stand_in_for

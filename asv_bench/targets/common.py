@@ -11,8 +11,8 @@ import numpy as np
 
 import adaptive_index as ai
 from adaptive_index.engine import compile_kernels
-from adaptive_index.engine.kernels.processor import INSTRUCTION_SET
 from adaptive_index.engine.kernels.products import HAS_SHORT_SUMS
+from adaptive_index.engine.runtime.processor import INSTRUCTION_SET
 from adaptive_index.harness import datasets, machine
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.timing import held_to, interleaved

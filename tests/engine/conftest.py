@@ -1,6 +1,6 @@
 import pytest
 
-from adaptive_index.engine.kernels.loading import PLAIN_KERNELS
+from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
 from tests.engine import support
 
 

@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 import adaptive_index
-from adaptive_index.engine.kernels import cache, loading
 from adaptive_index.engine.kernels.collecting import HIT, sort_hits_by_digit
-from adaptive_index.engine.kernels.compiling import Kernel
-from adaptive_index.engine.kernels.loading import KernelGroup
+from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
+from adaptive_index.engine.runtime import cache, loading
+from adaptive_index.engine.runtime.compiling import Kernel
+from adaptive_index.engine.runtime.loading import KernelGroup
 from tests.flat.support import PATIENCE, forks, linux_only, posix_only, run_python, succeeds_in_a_fork, wait_until
 
 NAME = sort_hits_by_digit.name
@@ -294,7 +295,7 @@ def test_a_fresh_install_answers_at_once_and_the_compiler_ends_with_the_program(
     code = f"""
         import os, subprocess, sys, time
         import numpy as np
-        from adaptive_index.engine.kernels.loading import PLAIN_KERNELS
+        from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
 
         compilers, start = [], subprocess.Popen
         subprocess.Popen = lambda *a, **named: compilers.append(start(*a, **named)) or compilers[-1]
@@ -308,7 +309,7 @@ def test_a_fresh_install_answers_at_once_and_the_compiler_ends_with_the_program(
     compiler, loaded = run_python(THREE_ROWS + code).split()
     assert loaded == "False"
     wait_until(lambda: has_ended(compiler))
-    assert not loading.PLAIN_KERNELS.is_cached()
+    assert not PLAIN_KERNELS.is_cached()
 
 
 def test_a_zipped_install_with_no_usable_cache_answers_and_writes_nothing(root, tmp_path):

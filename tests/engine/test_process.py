@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from adaptive_index.engine import Engine, Kind, Metric, blas, threads
-from adaptive_index.engine.blas import row_products, with_blas_threads
-from adaptive_index.engine.threads import new_stop_flag, run
+from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.engine.runtime import blas, threads
+from adaptive_index.engine.runtime.blas import row_products, with_blas_threads
+from adaptive_index.engine.runtime.threads import new_stop_flag, run
 from adaptive_index.engine.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle

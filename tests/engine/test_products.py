@@ -7,8 +7,8 @@ import pytest
 from numba import njit
 
 from adaptive_index.engine.kernels import products, simd
-from adaptive_index.engine.kernels.processor import INSTRUCTION_SET
 from adaptive_index.engine.kernels.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, ROW_BIAS
+from adaptive_index.engine.runtime.processor import INSTRUCTION_SET
 
 RNG = np.random.default_rng
 

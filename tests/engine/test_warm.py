@@ -5,7 +5,7 @@ import numpy as np
 
 import adaptive_index as ai
 from adaptive_index.cli import main
-from adaptive_index.engine.kernels import cache
+from adaptive_index.engine.runtime import cache
 from tests import oracle
 from tests.flat.support import METRICS, QUERIES, ROWS, assert_same, filled, run_python
 
@@ -16,7 +16,7 @@ def test_after_warm_a_new_process_compiles_nothing(capsys):
     code = """
         import numpy as np
         import adaptive_index as ai
-        from adaptive_index.engine.kernels.loading import KernelGroup
+        from adaptive_index.engine.runtime.loading import KernelGroup
 
         del KernelGroup.compile_in_background
         rows = np.random.default_rng(0).random((5000, 3))
@@ -41,7 +41,7 @@ def test_with_the_compiler_switched_off_the_bits_are_the_same_and_warm_says_why(
         import numpy as np
         import adaptive_index as ai
         from adaptive_index.cli import main
-        from adaptive_index.engine.kernels.loading import PLAIN_KERNELS
+        from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
 
         queries, found = np.load(sys.argv[1] + "/queries.npy"), []
         for name in sys.argv[2:]:

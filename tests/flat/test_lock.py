@@ -16,7 +16,7 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
-from adaptive_index.flat.lock import ReadWriteLock
+from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.harness.timing import held_to
 from tests import oracle
 from tests.flat.support import (

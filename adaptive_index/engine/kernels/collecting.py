@@ -4,9 +4,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from ..runtime.compiling import step
 from .arrays import Bools, DoubleMatrix, Doubles, FloatMatrix, LongMatrix, Longs
-from .compiling import step
-from .loading import PLAIN_KERNELS
+from .groups import PLAIN_KERNELS
 
 # The counters: hits, coordinates read, rows scored on their row codes, and rows scored in float64.
 HITS, READ, REFINED, VERIFIED = range(4)

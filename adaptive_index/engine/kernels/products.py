@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .processor import INSTRUCTION_SET, REGISTER_LANES
+from ..runtime.processor import INSTRUCTION_SET, REGISTER_LANES
 from .simd import (
     I8,
     I16,

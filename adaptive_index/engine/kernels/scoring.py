@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..metric import INNER_PRODUCT, L2, PARTIAL_SUMS, Kind
+from ..runtime.compiling import step
 from . import simd
 from .arrays import DoubleMatrix, Doubles, FloatMatrix
-from .compiling import step
 from .simd import Lanes
 
 _NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))

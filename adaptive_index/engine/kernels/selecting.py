@@ -5,8 +5,8 @@ The bits of a float32 that is not negative are such a key, in the floats' own or
 
 import numpy as np
 
+from ..runtime.compiling import step
 from . import simd
-from .compiling import step
 from .simd import LANES
 
 HIGHEST_KEY = int(np.iinfo(np.int32).max)  # pads a list of keys to whole vectors; no real key is this high

@@ -14,7 +14,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .processor import REGISTER_LANES
+from ..runtime.processor import REGISTER_LANES
 
 LANES = 16  # the length of a vector, where none is given
 

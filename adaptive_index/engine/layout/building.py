@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blas import with_blas_threads
 from ..kernels.simd import LANES, padded
 from ..metric import Metric
-from ..threads import run
+from ..runtime.blas import with_blas_threads
+from ..runtime.threads import run
 from ..tuning import Tuning
 from .allowances import allowances
 from .basis import LONGEST, Basis, fit_basis

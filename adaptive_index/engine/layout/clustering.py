@@ -4,11 +4,11 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.arrays import FloatMatrix, Ints, Longs
-from ..kernels.compiling import step
-from ..kernels.loading import PRUNED_KERNELS
+from ..kernels.groups import PRUNED_KERNELS
 from ..kernels.selecting import HIGHEST_KEY, count_up_to, cutoff
 from ..kernels.simd import LANES
-from ..threads import run
+from ..runtime.compiling import step
+from ..runtime.threads import run
 from .format import STRIP
 
 _SAMPLE, _TRIAL_SAMPLE = 256, 64

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..kernels import products, simd
 from ..kernels.arrays import DoubleMatrix, Doubles, FloatMatrix, Floats, IntMatrix
-from ..kernels.compiling import step
-from ..kernels.loading import PRUNED_KERNELS
+from ..kernels.groups import PRUNED_KERNELS
 from ..kernels.scoring import Rows, as_rows, load_row, load_row_end
 from ..kernels.simd import LANES, Lanes
+from ..runtime.compiling import step
 from .basis import AXIS_UNIT, LONGEST, Basis
 
 _TILE = products.FLOAT_TILE_LANES  # axes that are multiplied at once

@@ -6,11 +6,11 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.arrays import ByteMatrix, Bytes, FloatMatrix, Floats, Longs
-from ..kernels.compiling import step
-from ..kernels.loading import PRUNED_KERNELS
+from ..kernels.groups import PRUNED_KERNELS
 from ..kernels.products import INTERLEAVED_BYTES
 from ..kernels.simd import LANES
 from ..metric import Metric
+from ..runtime.compiling import step
 from .allowances import FLOAT32_ROUNDING, Allowances
 from .basis import Basis, median_row
 from .clustering import order_into_strips

@@ -6,11 +6,11 @@ Invariant: no row of the answer has a first-stage bound above its limit, nor a l
 import numpy as np
 
 from ..kernels import simd
-from ..kernels.compiling import step
 from ..kernels.simd import LANES, Lanes
 from ..layout.allowances import Allowances
 from ..layout.projecting import ROUNDED_BEFORE_ROTATING
 from ..metric import INNER_PRODUCT, L1
+from ..runtime.compiling import step
 from .state import Scan
 
 _DIVIDING = 2.0**-13  # steps: how far float32 can move a gap, as row and query are divided by the step

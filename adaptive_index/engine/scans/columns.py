@@ -8,10 +8,10 @@ import numpy as np
 
 from ..kernels import products, simd
 from ..kernels.collecting import READ
-from ..kernels.compiling import step
 from ..kernels.simd import LANES, Lanes
 from ..layout.format import LARGEST_CODE, STRIP, WORD
 from ..metric import L1
+from ..runtime.compiling import step
 from .bounds import column_limit
 from .state import Scan
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..kernels import products, simd
 from ..kernels.collecting import READ
-from ..kernels.compiling import step
 from ..kernels.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, TILE_LANES
 from ..kernels.simd import LANES, Lanes
 from ..layout.allowances import Allowances
 from ..layout.format import STRIP, WORD
+from ..runtime.compiling import step
 from .bounds import query_terms, rest_length
 from .columns import column_at, load_lines, locate_columns, prefetch_floats, prefetch_strip, row_cost
 from .state import GROUP, LIVE_STRIDE, MEMBERS, WIDTH_CLASSES, WORDS_STRIDE, Scan

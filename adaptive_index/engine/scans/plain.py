@@ -10,14 +10,14 @@ import numpy as np
 from ..kernels import simd
 from ..kernels.arrays import Doubles, FloatMatrix, Floats, Longs
 from ..kernels.collecting import READ, VERIFIED, Collector, must_stop, offer
-from ..kernels.compiling import step
-from ..kernels.loading import PLAIN_KERNELS
+from ..kernels.groups import PLAIN_KERNELS
 from ..kernels.products import FLOAT_TILE_LANES
 from ..kernels.scoring import Problem, load_row, load_row_end, prefetch_row, rows_ahead, score, score_without_bounds
 from ..kernels.simd import LANES, Lanes
 from ..layout.allowances import Allowances
 from ..layout.basis import median_row
 from ..metric import INNER_PRODUCT, L2
+from ..runtime.compiling import step
 
 _GROUP = 6  # rows multiplied at once, in registers
 _STAGE = 16 * _GROUP  # rows copied at once, to stay in cache while every query passes

@@ -4,13 +4,13 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.collecting import must_stop
-from ..kernels.compiling import step
-from ..kernels.loading import PRUNED_KERNELS
+from ..kernels.groups import PRUNED_KERNELS
 from ..kernels.references import by_reference
 from ..kernels.selecting import HIGHEST_KEY, cutoff, keys_at
 from ..kernels.simd import LANES
 from ..layout.format import STRIP, WORD
 from ..metric import L1
+from ..runtime.compiling import step
 from .bounds import offset_square, open_visit, update_radius
 from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns, row_cost
 from .head import (

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.collecting import must_stop
-from ..kernels.compiling import step
 from ..kernels.selecting import HIGHEST_KEY, count_up_to, cutoff, keys_at
 from ..kernels.simd import LANES
 from ..layout.format import CENTRE, HIGH, LOW
 from ..metric import INNER_PRODUCT, L1
+from ..runtime.compiling import step
 from .state import Scan
 
 NOT_STARTED = -1

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..kernels import simd
 from ..kernels.collecting import READ, REFINED, VERIFIED, offer
-from ..kernels.compiling import step
 from ..kernels.scoring import prefetch_row, rows_ahead, score
 from ..kernels.simd import LANES, Lanes
 from ..layout.format import ROW_TRAILER, STRIP
 from ..metric import L1
+from ..runtime.compiling import step
 from .bounds import offset_at, score_range, update_radius
 from .state import Scan, Task
 

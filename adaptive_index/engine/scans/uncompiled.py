@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..blas import row_products
 from ..kernels.collecting import PADDING, READ, VERIFIED, Hits, new_counters
 from ..layout.allowances import Allowances
 from ..metric import PARTIAL_SUMS, Kind, Metric
+from ..runtime.blas import row_products
 from .plain import LARGEST_SQUARE, Span, product_terms
 
 _CELLS = 2**19  # numbers in a temporary array

@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 
 import faiss
 
-from adaptive_index.engine import forks
+from adaptive_index.engine.runtime import forks
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")

@@ -14,7 +14,7 @@ from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from .arrays import field_annotations, numba_type, require_type
+from ..kernels.arrays import field_annotations, numba_type, require_type
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 

@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 from numba import config
 
-from ..forks import between_forks
-from ..memory import MEGABYTE, require_room
-from ..threads import BackgroundTask
 from . import cache
 from .compiling import Kernel, StepCompiler
+from .forks import between_forks
+from .memory import MEGABYTE, require_room
+from .threads import BackgroundTask
 
 _KERNELS: dict[str, Kernel] = {}
 _SERVE = f"import pickle, sys; sys.path, order = pickle.load(sys.stdin.buffer); import {__name__} as m; m.serve(*order)"
@@ -160,8 +160,6 @@ class KernelGroup:
 
 
 _starting: dict[int, threading.Lock] = {}  # by process: a fork may inherit a lock that is held
-PLAIN_KERNELS = KernelGroup()
-PRUNED_KERNELS = KernelGroup(PLAIN_KERNELS)
 
 
 def _load(kernel: Kernel, code: bytes) -> None:

@@ -1,0 +1,1 @@
+"""All that concerns the process and not the search: threads, locks, forks, Ctrl-C, BLAS, compiling and its cache."""
