@@ -8,8 +8,12 @@ from .metric import Kind, Metric
 from .ordering import Ordering, OrderingError, OrderingSource
 from .preparing import Cancelled, LendRows
 from .selection import Allowed
+from .stored_types import BFLOAT16, OFFSET_INT8, STORED_TYPES, widened
 
 __all__ = [
+    "BFLOAT16",
+    "OFFSET_INT8",
+    "STORED_TYPES",
     "Allowed",
     "Cancelled",
     "Engine",
@@ -23,4 +27,5 @@ __all__ = [
     "aligned_zeros",
     "compile_kernels",
     "is_bulk",
+    "widened",
 ]
