@@ -1,8 +1,6 @@
 """Keeps an engine's layout, and builds the next one: in the caller's thread, or beside the searches and changes."""
 
 import os
-import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +17,16 @@ from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
 from .planner import Planner, SegmentSize
 from .runtime.blas import with_blas_threads
-from .runtime.threads import POLL_SECONDS, BackgroundTask, new_stop_flag
+from .runtime.interrupts import Interrupted, wait_until
+from .runtime.mutex import Mutex
+from .runtime.threads import BackgroundSlots, BackgroundTask, new_stop_flag
 from .tuning import Tuning
 
 # Calls a function with the rows as they are now, while nothing changes them, and returns its result.
 LendRows = Callable[[Callable[[np.ndarray], Any]], Any]
+
+# Of all engines together. An engine that finds no slot asks again at its next search.
+_BACKGROUND_BUILDS = BackgroundSlots(2)
 
 
 class Cancelled(Exception):
@@ -47,15 +50,14 @@ class _Build:
         self.stop = new_stop_flag()  # raised to cancel it, and when it has ended
         self.process = os.getpid()
         self.owner: object = None
-        self.reading = threading.Lock()
+        self.reading = Mutex()
         self.was_displaced = False  # ended although it is still wanted, as by a search that repays its own
         self.count: int | None = None
         # After a removal: each row's position now, and whether it is still there.
         self.moves: tuple[np.ndarray, np.ndarray] | None = None
 
     def wait(self) -> None:
-        while not self.stop[0]:
-            time.sleep(POLL_SECONDS)
+        wait_until(lambda: self.stop[0])
 
     def note_removal(self, kept: np.ndarray) -> None:
         if self.count is not None and len(kept):
@@ -66,12 +68,11 @@ class _Build:
 
     def with_rows(self, work: Callable[[np.ndarray], Any]) -> Any:
         def unless_cancelled(rows: np.ndarray) -> Any:
-            with self.reading:
-                if self.stop[0]:
-                    raise Cancelled
-                return work(rows)
+            if self.stop[0]:
+                raise Cancelled
+            return work(rows)
 
-        return self.lend(unless_cancelled)
+        return self.lend(lambda rows: self.reading.hold(unless_cancelled, rows))
 
     def read(self, wanted: np.ndarray) -> np.ndarray:
         def copy(rows: np.ndarray) -> np.ndarray:
@@ -104,7 +105,7 @@ class Preparer:
         self.layout: Layout | None = None
         self.failure = ""
         self._build: Callable[[], _Build | None] = lambda: None  # a weak reference
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may inherit a lock that is held
+        self._claiming = Mutex()
 
     @property
     def is_building(self) -> bool:
@@ -118,8 +119,7 @@ class Preparer:
         """End any build. Once this returns it reads no more rows."""
         if build := self._running():
             build.stop[0] = True
-            with build.reading:
-                pass
+            build.reading.hold(lambda: None)  # waits for a read in progress
 
     def own_layout(self) -> None:
         """Replace the layout by a copy. A build that would keep parts of the old one starts again."""
@@ -176,6 +176,9 @@ class Preparer:
 
     def prepare_in_background(self, lend: LendRows, owner: object) -> None:
         """The build ends if the owner is dropped."""
+        PRUNED_KERNELS.compile_in_background()  # here, since the program may end before a build can ask for them
+        if _BACKGROUND_BUILDS.are_full:
+            return
         build, task = _Build(lend, True, in_background=True), None
         build.owner = weakref.ref(owner, build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
 
@@ -188,7 +191,7 @@ class Preparer:
         try:
             if self._claim(build) is None:
                 self._planner.start_afresh()
-                task = BackgroundTask(work, build.stop)
+                task = _BACKGROUND_BUILDS.start(work, build.stop)
         finally:
             if task is None or task.error:
                 build.stop[0] = True
@@ -199,7 +202,8 @@ class Preparer:
 
     def _claim(self, build: _Build) -> _Build | None:
         """Make the build the one in progress, or return the other that it must leave to finish."""
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
+
+        def claim() -> _Build | None:
             other = self._running()
             # One that borrows cannot be waited for while changes are kept out: it may be queued behind a change.
             if other and (build.borrows or not other.borrows):
@@ -210,12 +214,16 @@ class Preparer:
             self._build = weakref.ref(build)
             return None
 
+        return self._claiming.hold(claim)
+
     def _run_unasked(self, build: _Build, threads: int) -> None:
         """A build that the user did not ask for fails no call."""
         try:
             self._run(build, threads)
         except MemoryError:  # later searches will start another
             pass
+        except Interrupted:
+            raise
         except Exception as error:
             self.failure = self.failure or f"preparing failed: {error!r}"
 

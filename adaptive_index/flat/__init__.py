@@ -11,7 +11,7 @@ A `store` keeps the engine's layout true to the rows, under a lock, and `openmp`
 Pickles name the classes in `index`, `id_map` and `pre_transform`, so those must stay importable from there.
 """
 
-from adaptive_index.flat import id_map, pre_transform  # noqa: F401 (importing a class registers it with `stand_in`)
+from adaptive_index.flat import id_map, pre_transform, timeouts  # noqa: F401 (each registers itself when imported)
 from adaptive_index.flat.adoption import from_faiss
 from adaptive_index.flat.errors import IndexFileError, InputError
 from adaptive_index.flat.files import read_index, write_index

@@ -19,7 +19,9 @@ _in_forked_child = False
 
 def between_forks(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """The engine's `between_forks`, for work that may use faiss's OpenMP."""
-    return forks.between_forks(lambda: with_safe_openmp(work, *arguments))
+    if _in_forked_child:
+        return forks.between_forks(lambda: on_one_openmp_thread(work, *arguments))
+    return forks.between_forks(work, *arguments)
 
 
 def with_safe_openmp(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

@@ -14,11 +14,12 @@ def test_after_warm_a_new_process_compiles_nothing(capsys):
     assert main(["warm"]) == 0
     assert str(cache.folder()) in capsys.readouterr().out
     code = """
+        import os
         import numpy as np
         import adaptive_index as ai
         from adaptive_index.engine.runtime.loading import KernelGroup
 
-        del KernelGroup.compile_in_background
+        KernelGroup._compile = lambda group, _: group.loaded or os._exit(1)
         rows = np.random.default_rng(0).random((5000, 3))
         index = ai.AdaptiveFlatIndex(3)
         index.add(rows)
@@ -41,14 +42,14 @@ def test_with_the_compiler_switched_off_the_bits_are_the_same_and_warm_says_why(
         import numpy as np
         import adaptive_index as ai
         from adaptive_index.cli import main
-        from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
+        from adaptive_index.engine.runtime.orders import KERNELS
 
         queries, found = np.load(sys.argv[1] + "/queries.npy"), []
         for name in sys.argv[2:]:
             index = ai.read_index(f"{sys.argv[1]}/{name}", prepare=True)
             found += [*index.search(queries, 7), *index.search(queries[:1], 7), *index.range_search(queries, 9)]
         np.savez(sys.argv[1] + "/found.npz", *found)
-        assert not PLAIN_KERNELS.loaded
+        assert {kernel.entry_point for kernel in KERNELS.values()} == {None}
         index = ai.AdaptiveFlatIndex(queries.shape[1])
         index.add(queries)
         index.prepare()

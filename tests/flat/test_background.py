@@ -3,7 +3,6 @@
 import gc
 import itertools
 import threading
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,22 +11,25 @@ from types import SimpleNamespace
 import faiss
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.engine import preparing
 from adaptive_index.engine.layout import building
 from adaptive_index.harness.timing import held_to
+from tests import oracle
+from tests.engine.runtime.support import RUNTIME_FILES, interrupted_somewhere_new, is_inside
 from tests.flat.support import (
     PATIENCE,
     QUERIES,
     ROWS,
     D,
     assert_exact,
+    assert_same,
     filled,
     forks,
     hands_over,
-    interrupted_at,
     is_pruned,
     posix_only,
     run_python,
@@ -141,8 +143,8 @@ def test_prepare_waits_for_the_background_and_then_covers_the_rows_added_since(p
     start_build(index, pause)
     index.add(MORE)
     with ThreadPoolExecutor(1) as pool:
-        job = pool.submit(index.prepare)
-        time.sleep(0.05)
+        caller, job = pool.submit(threading.current_thread).result(), pool.submit(index.prepare)
+        wait_until(lambda: is_inside(caller, "pause"))
         assert not job.done()
         pause.over.set()
         job.result(PATIENCE)
@@ -237,13 +239,38 @@ def test_a_build_takes_one_thread_whatever_the_limit(monkeypatch):
 
     def noting_read(build, wanted):
         readers.add(threading.current_thread().name)
-        time.sleep(0.002)  # time for any other thread to take a piece
         return read(build, wanted)
 
     monkeypatch.setattr(preparing._Build, "read", noting_read)
     with held_to(2):
         settle(filled(vectors(30_000)))
     assert readers == {"adaptive-index-background"}
+
+
+def test_many_indexes_take_turns_to_build(monkeypatch):
+    read, go_on = preparing._Build.read, threading.Event()
+    monkeypatch.setattr(preparing._Build, "read", lambda *given: go_on.wait(PATIENCE) and read(*given))
+    indexes = [filled(ROWS[:600]) for _ in range(9)]
+    reasons = [index.explain(QUERIES, 1).reason for index in indexes]
+    go_on.set()
+    assert sum("in the background" in reason for reason in reasons) == 2
+    wait_for_background_work()
+    for index in indexes:
+        settle(index)
+        assert index.is_prepared
+
+
+def test_a_timeout_ends_a_wait_for_the_background_but_not_the_build(pause):
+    index = filled(vectors(30_000))
+    start_build(index, pause)
+    with pytest.raises(RuntimeError, match="computation interrupted"), faiss.TimeoutGuard(1e-6):
+        index.prepare()
+    with faiss.TimeoutGuard(1e-6):
+        pause.over.set()
+        wait_for_background_work()
+        with pytest.raises(RuntimeError, match="computation interrupted"):
+            faiss.InterruptCallback.check()  # it raises only once, so the build has left it alone
+    assert index.is_prepared
 
 
 @pytest.mark.parametrize("form", ["Flat", "IDMap2,Flat"])
@@ -362,13 +389,15 @@ def test_prepare_raises_what_failed_in_one_of_its_other_threads(monkeypatch):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("call", [lambda index: index.search(QUERIES, 1), lambda index: index.prepare()])
 def test_after_an_interrupt_as_a_build_starts_or_ends_the_index_can_be_prepared(call):
-    rows = ROWS[:600]
-    for step in itertools.count():
-        index = filled(rows)
-        if not interrupted_at(step, partial(call, index), ("preparing", "threads", "blas", "forks")):
-            break
-        with ThreadPoolExecutor(1) as pool:
+    rows, seen = ROWS[:600], set()
+    expected = oracle.search(rows, QUERIES, 5)
+    with ThreadPoolExecutor(1) as pool, threadpool_limits(1, "blas"):  # BLAS's threads are slow to wake
+        for step in itertools.count():
+            index = filled(rows)
+            if not interrupted_somewhere_new(partial(call, index), seen, ("preparing.py", *RUNTIME_FILES)):
+                break
             pool.submit(index.prepare).result(PATIENCE)
-        assert index.is_prepared, step
-        assert_exact(index, rows)
+            assert index.is_prepared, step
+            assert index.ntotal == len(rows)
+            assert_same(index.search(QUERIES, 5), expected)
     assert step > 10

@@ -3,11 +3,11 @@
 import io
 import itertools
 import pickle
+import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 
 import faiss
 import joblib
@@ -16,9 +16,10 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
-from adaptive_index.engine.runtime.lock import ReadWriteLock
+from adaptive_index.engine.runtime import jobs
 from adaptive_index.harness.timing import held_to
 from tests import oracle
+from tests.engine.runtime.support import is_inside
 from tests.flat.support import (
     IDS,
     PATIENCE,
@@ -30,7 +31,7 @@ from tests.flat.support import (
     assert_same,
     filled,
     forks,
-    interrupted,
+    is_pruned,
     posix_only,
     succeeds_in_a_fork,
     vectors,
@@ -39,27 +40,6 @@ from tests.flat.support import (
 )
 
 pytestmark = forks
-
-
-def test_readers_share_and_a_waiting_writer_goes_before_new_ones_but_not_before_a_nested_one():
-    lock, both_inside, go_on, events = ReadWriteLock(), threading.Barrier(3), threading.Event(), []
-
-    def long_read():
-        both_inside.wait(PATIENCE)
-        go_on.wait(PATIENCE)
-        lock.read(events.append, "nested read")
-
-    with ThreadPoolExecutor(4) as pool:
-        jobs = [pool.submit(lock.read, long_read) for _ in range(2)]
-        both_inside.wait(PATIENCE)
-        jobs.append(pool.submit(lock.write, events.append, "write"))
-        wait_until(lambda: lock._writer)
-        jobs.append(pool.submit(lock.read, events.append, "new read"))
-        wait_until(lock._next.locked)
-        go_on.set()
-        for job in jobs:
-            job.result(PATIENCE)
-    assert events == ["nested read", "nested read", "write", "new read"]
 
 
 @pytest.mark.parametrize("with_ids", [False, True])
@@ -170,11 +150,12 @@ def test_a_child_forked_while_other_threads_hold_and_await_the_lock_can_use_the_
 @posix_only
 def test_a_fork_waits_for_a_change_in_progress():
     store, started, halves = filled()._store, threading.Event(), []
+    forker = threading.current_thread()
 
     def change():
         halves.append(1)
         started.set()
-        time.sleep(0.2)
+        wait_until(lambda: is_inside(forker, "_wait_for_other_threads"))
         halves.append(2)
 
     with ThreadPoolExecutor(1) as pool:
@@ -271,34 +252,70 @@ def test_under_joblib(backend):
         assert_same(found, expected)
 
 
+@cache
+def hard_rows():
+    return np.random.default_rng(0).random((60_000, 48), np.float32)
+
+
+def long_work(task):
+    """Return a call of many tasks, and its index."""
+    rows = hard_rows()
+    index = filled(rows, "l1" if task == "l1 search" else "l2", task == "pruned search", auto_prepare=False)
+    calls = {"prepare": index.prepare, "knn": partial(swap.knn, rows, rows, 3)}
+    return calls.get(task, partial(index.search, rows, 3)), index
+
+
+def assert_usable(index, task):
+    rows = hard_rows()[:1000]
+    assert index.is_prepared == (task == "pruned search")
+    index.remove_ids(np.arange(len(rows), index.ntotal))
+    assert_exact(index, rows, "l1" if task == "l1 search" else "l2", queries=rows[:2])
+
+
 @posix_only
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("task", ["plain search", "pruned search", "l1 search", "prepare"])
-def test_ctrl_c_stops_long_work_and_leaves_the_index_usable(task, threads):
-    rows = np.random.default_rng(0).random((400_000 if task == "prepare" else 60_000, 48), np.float32)
-    metric = "l1" if task == "l1 search" else "l2"
-    index = filled(rows, metric, task == "pruned search", auto_prepare=False)
-    with held_to(threads):
-        work = index.prepare if task == "prepare" else lambda: index.search(np.tile(rows, (2, 1)), 3)
-        assert interrupted(work, after=0.1) < 1
-    index.remove_ids(np.arange(1000, len(rows)))
-    assert_exact(index, rows[:1000], metric, queries=rows[:2])
+def test_ctrl_c_stops_long_work_and_leaves_the_index_usable(task, threads, monkeypatch, request):
+    """Ctrl-C comes as the first task starts. A task in the pool goes on only once it has been told to stop."""
+    (work, index), caller, tasks_started = long_work(task), threading.current_thread(), []
+    start_job = jobs.Job.__init__
+
+    def watched_job(job, do_task, tasks, threads, stop, caller_works):
+        def watched_task(task):
+            tasks_started.append(task)
+            if presses.acquire(blocking=False):
+                signal.pthread_kill(caller.ident, signal.SIGINT)
+            wait_until(lambda: stop[0])
+            return do_task(task)
+
+        start_job(job, watched_task, tasks, threads, stop, caller_works)
+
+    presses = threading.Semaphore(1)
+    usual_handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, usual_handler))
+    with monkeypatch.context() as patch, held_to(threads), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(jobs.Job, "__init__", watched_job)
+        work()
+    assert 1 <= len(tasks_started) <= threads
+    assert_usable(index, task)
 
 
-@posix_only
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_interrupt_at_any_moment_leaves_the_lock_free():
-    lock = ReadWriteLock()
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("task", ["plain search", "pruned search", "l1 search", "knn", "prepare"])
+def test_a_timeout_guard_raises_as_in_faiss_and_leaves_the_index_usable(task, threads):
+    work, index = long_work(task)
+    with held_to(threads), pytest.raises(RuntimeError, match="computation interrupted"), faiss.TimeoutGuard(1e-6):
+        work()
+    assert_usable(index, task)
 
-    def churn():
-        while True:
-            lock.read(int)
-            lock.write(lock.read, int)
 
-    with ThreadPoolExecutor(1) as pool:
-        for after in np.random.default_rng(0).uniform(2e-4, 5e-4, 400):
-            interrupted(churn, after)
-            pool.submit(lock.write, int).result(PATIENCE)
+def test_a_timeout_in_a_search_that_prepares_is_no_failure_of_the_build(tune):
+    tune(saved_share=1e9)
+    index = filled(vectors(30_000))
+    with pytest.raises(RuntimeError, match="computation interrupted"), faiss.TimeoutGuard(1e-6):
+        index.search(QUERIES, 1)
+    with faiss.TimeoutGuard(PATIENCE):
+        assert is_pruned(index)
 
 
 def interrupted_in_the_index(step, work):

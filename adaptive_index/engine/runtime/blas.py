@@ -1,6 +1,5 @@
 """How the engine calls numpy's BLAS: on a stated number of threads, with room to work in, and never across a fork."""
 
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, TypeVarTuple
@@ -10,6 +9,7 @@ from threadpoolctl import ThreadpoolController
 
 from .forks import between_forks
 from .memory import MEGABYTE, require_room
+from .mutex import Mutex
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -21,34 +21,42 @@ _LIBRARIES = [
     for library in ThreadpoolController().select(user_api="blas").lib_controllers
     if getattr(library, "threading_layer", None) != "openmp"
 ]
+# MKL can limit one thread alone. The others have one limit for the whole process.
+_PER_THREAD = [library for library in _LIBRARIES if library.internal_api == "mkl"]
+_PROCESS_WIDE = [library for library in _LIBRARIES if library.internal_api != "mkl"]
 
-_lock = threading.Lock()  # only ever held between forks
-_holders: set[object] = set()
-_limits: dict[Any, tuple[int, int]] = {}  # while there are holders: each library's usual limit, and the present one
+_changing = Mutex()  # only ever held between forks
+_counts: dict[object, int] = {}  # the threads that each call in progress allows
+# Of each library that we have limited: the program's limit, and ours. During a change, either of two may be ours.
+_lowered: dict[Any, tuple[int, set[int]]] = {}
 
 
 def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """The limit is process-wide, so the work should be short, and the last holder to leave restores it."""
+    """Run work with BLAS on at most that many threads.
+
+    Except under MKL, this slows the program's other threads too, so the work should be no more than its BLAS calls. The
+    limit is touched only if it is above `count`, and is back as soon as no call in progress needs it lower.
+    """
     ticket = object()
+    local_limits: list[int] = []
+
+    def enter() -> None:
+        _counts[ticket] = count
+        _changing.hold(_update_shared_limits)
+        for library in _PER_THREAD:
+            # `extend` records the old limit within the same call into C, before Ctrl-C can land.
+            local_limits.extend(map(library.dynlib.MKL_Set_Num_Threads_Local, [min(count, library.num_threads)]))
 
     def leave() -> None:
-        with _lock:
-            _holders.discard(ticket)
-            if not _holders:
-                for library, (usual, ours) in _limits.items():
-                    if library.num_threads == ours:  # or else the program has set one of its own since
-                        _set_limit(library, usual)
-                _limits.clear()
+        _counts.pop(ticket, None)
+        _changing.hold(_update_shared_limits)
+        for library, limit in zip(_PER_THREAD, local_limits, strict=False):
+            library.dynlib.MKL_Set_Num_Threads_Local(limit)
 
     def limited() -> Result:
         # Not `finally`: Ctrl-C could land at the start of the call that restores the limit.
         try:
-            with _lock:
-                _holders.add(ticket)
-                for library in _LIBRARIES:
-                    usual = _limits[library][0] if library in _limits else library.num_threads
-                    _limits[library] = usual, min(usual, count)
-                    _set_limit(library, min(usual, count))
+            enter()
             _require_working_room()
             result = work(*arguments)
             leave()
@@ -58,6 +66,23 @@ def with_blas_threads(count: int, work: Callable[[*Arguments], Result], *argumen
         return result
 
     return between_forks(limited)
+
+
+def _update_shared_limits() -> None:
+    counts = list(_counts.values())
+    for library in _PROCESS_WIDE:
+        present = library.num_threads
+        usual, ours = _lowered.get(library, (present, set()))
+        if present not in ours:  # the program has set it
+            usual = present
+        wanted = min([usual, *counts])
+        if wanted != present:
+            _lowered[library] = usual, {present, wanted}
+            _set_limit(library, wanted)
+        if wanted == usual:
+            _lowered.pop(library, None)
+        else:
+            _lowered[library] = usual, {wanted}
 
 
 def _set_limit(library: Any, count: int) -> None:
