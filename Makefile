@@ -8,7 +8,7 @@ ARM ?= $(VENV)/arm
 # Several clients need torch. One release is named, so that pip can take a CPU build of it where it has one.
 TORCH ?= torch==2.13.0
 ENGINE_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py other_metrics.py paths.py)
-ARM_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py)
+ARM_TESTS ?= tests/engine/runtime/test_processor.py $(addprefix tests/engine/test_,products.py exactness.py allowances.py)
 
 .PHONY: demo test test-slow test-cpus test-bounds test-arm test-oldest-faiss lint
 
