@@ -134,6 +134,7 @@ def test_forks_while_another_thread_prepares_inside_blas():
             while not done.is_set():
                 prepare()
 
+        ai.AdaptiveFlatIndex(200)  # loads the plugins: Python cannot finish in a child an import that a thread began
         thread = threading.Thread(target=keep_preparing, daemon=True)
         thread.start()
         count = 0
