@@ -14,7 +14,7 @@ from adaptive_index import __version__, hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
 from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError, compile_kernels
-from adaptive_index.engine.kernels.groups import PRUNED_KERNELS
+from adaptive_index.engine.kernels.groups import ALL_KERNELS
 from adaptive_index.engine.runtime import cache as kernel_cache
 from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
@@ -128,7 +128,7 @@ def _warm(options: argparse.Namespace) -> None:
     print("Compiling the kernels that are not in the cache yet, which can take a minute", flush=True)
     if not compile_kernels():
         raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile")
-    if not PRUNED_KERNELS.is_cached():
+    if not ALL_KERNELS.is_cached():
         raise OSError(f"cannot write to {kernel_cache.folder()}; set NUMBA_CACHE_DIR to a folder that can be written")
     print(f"The kernels are ready in {kernel_cache.folder()}")
 

@@ -2,13 +2,14 @@
 
 from .explanation import Explanation
 from .front import Engine, compile_kernels
-from .kernels.arrays import aligned_zeros
+from .kernels.primitives.views import aligned_zeros
+from .kernels.rows import BFLOAT16, OFFSET_INT8, STORED_TYPES, widened
+from .kernels.scoring import Kind
 from .layout.storing import is_bulk
-from .metric import Kind, Metric
+from .metric import Metric
 from .ordering import Ordering, OrderingError, OrderingSource
 from .preparing import Cancelled, LendRows
 from .selection import Allowed
-from .stored_types import BFLOAT16, OFFSET_INT8, STORED_TYPES, widened
 
 __all__ = [
     "BFLOAT16",

@@ -2,40 +2,52 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import reduce
 from typing import TypeVar
 
 import numpy as np
 
+from . import self_search
 from .explanation import Explanation
-from .kernels.collecting import PADDING, READ, VERIFIED
-from .kernels.groups import PLAIN_KERNELS, PRUNED_KERNELS
-from .kernels.simd import padded
+from .kernels.allowances import allowances
+from .kernels.format import WIDEST
+from .kernels.groups import ALL_KERNELS, BATCH_KERNELS, LONE_KERNELS, PLAIN_KERNELS, PRODUCT_KERNELS
+from .kernels.rows import Rows, as_rows, require_rows
+from .kernels.scans.delivering import Answer
+from .kernels.stages.bounded_tile import Span
 from .layout import storing
-from .layout.allowances import allowances
-from .layout.format import WIDEST
 from .layout.prepared import Layout
-from .metric import Kind, Metric
+from .metric import Metric
 from .ordering import OrderingError, OrderingSource
 from .planner import Planner, When
-from .preparing import LendRows, Preparer, Recipe, fit_ordering
+from .preparing import LendRows, Preparer, Recipe
 from .runtime.arithmetic import with_subnormals
-from .scans.plain import Span
+from .runtime.loading import KernelGroup
+from .scans.answers import fill_with_padding, new_answer, scores_of
+from .scans.context import Context
+from .scans.hits import Hits
+from .scans.lone import LoneSearch
+from .scans.scratch import borrow, give_back
+from .scans.search import Path, Search
 from .scans.uncompiled import UncompiledSearch
-from .search import Context, Search
 from .selection import Allowed, allowed_part, count_allowed
+from .self_search import AnySearch
 from .tuning import TUNING, Tuning
 
 Result = TypeVar("Result")
-AnySearch = Search | UncompiledSearch
+
+_FLOAT32 = np.dtype(np.float32)
+_BY_SUMS, _BY_PRODUCT = Path(None, False, False), Path(None, False, True)
 
 
 class Engine:
     """Exact search over rows that someone else holds.
 
-    Every call takes the rows: a C-contiguous native float32 or float64 matrix, which may be read-only or unaligned
+    Every call takes the rows: a C-contiguous matrix of one of the STORED_TYPES, which may be read-only or unaligned
     and must not change during the call. Rows may be appended between calls without notice; any other change needs
-    `remove` or `reset`, and those two need the engine to themselves. The other calls may run in many threads.
+    `remove`, `update` or `reset`, and those need the engine to themselves. The other calls may run in many threads.
+
+    Scores are float64, or float32 if `rounded`. A missing neighbour has the id -1 and the worst score: infinite, or if
+    `rounded` the largest that float32 holds.
 
     Args:
         lend: How a build in the background gets at the rows. Without it, the matrix of the call that starts a build
@@ -54,14 +66,12 @@ class Engine:
         lend: LendRows | None = None,
         tuning: Tuning = TUNING,
     ) -> None:
-        self._metric, self._auto_prepare, self._lend, self._tuning = metric, auto_prepare, lend, tuning
+        self._d, self._metric, self._auto_prepare, self._lend, self._tuning = d, metric, auto_prepare, lend, tuning
         self._can_prune = metric.has_bounds and 0 < d <= WIDEST
-        parameters = np.ones(padded(d))
-        parameters[:d] = metric.column_parameters(d)
         self._planner = Planner(d, metric, rotation, tuning)
-        self._recipe = Recipe(d, metric, ordering, rotation, tuning)
-        self._context = Context(metric, int(metric.kind), parameters, allowances(d), tuning, self._planner)
-        self._preparer = Preparer(self._recipe, self._planner)
+        self._context = Context(metric, metric.scoring(d), allowances(d), tuning, self._planner)
+        self._preparer = Preparer(Recipe(d, metric, ordering, rotation, tuning), self._planner)
+        self._last_rows: tuple[np.ndarray, Rows] | None = None
 
     @property
     def prepared(self) -> bool:
@@ -94,8 +104,14 @@ class Engine:
     def remove(self, kept: np.ndarray) -> None:
         self._preparer.remove(kept)
 
+    def update(self, positions: np.ndarray) -> None:
+        """Take note that these rows have new values. It never fails, and may be repeated."""
+        self._preparer.update(positions)
+
     def prepare(self, rows: np.ndarray | None, threads: int) -> None:
         """Return when the layout covers the rows. With None they are borrowed piece by piece, and may change."""
+        if rows is not None:
+            require_rows(rows, self._d)
         if self._can_prune:
             lend = self._lend if rows is None else _lender(rows)
             assert lend
@@ -108,25 +124,23 @@ class Engine:
     def stored_layout(self) -> dict[str, np.ndarray] | None:
         """Return the layout as named arrays, which never change."""
         layout = self._preparer.layout
-        return storing.to_arrays(layout, self._recipe.d, self._metric.kind) if layout else None
+        return storing.to_arrays(layout) if layout else None
 
-    def restore_layout(self, arrays: Mapping[str, np.ndarray], rows: int) -> None:
-        """Use stored arrays as they are, unless they were made for another release or metric.
+    def restore_layout(self, arrays: Mapping[str, np.ndarray] | None, rows: int) -> None:
+        """Use stored arrays as they are. If they are None or of another release, the first search starts a build.
 
         Raises:
             ValueError: They contradict each other, or the number of rows.
         """
-        if self._can_prune and (parts := storing.from_arrays(arrays, self._recipe.d, self._metric.kind, rows)):
-            basis, segments = parts
-            try:
-                ordering = with_subnormals(fit_ordering, self._recipe.ordering, segments[0], basis.width, 1)
-                self._preparer.layout = Layout(basis, ordering, segments) if ordering else None
-            except OrderingError as error:
-                self._preparer.failure = str(error)
+        if self._can_prune:
+            layout = storing.from_arrays(arrays, self._d, self._metric, rows) if arrays else None
+            self._preparer.layout, self._preparer.is_owed = layout, layout is None
 
     def own_layout(self) -> None:
         """Replace a restored layout by a copy, so that the stored arrays may change."""
         self._preparer.own_layout()
+
+    # Searches
 
     def search(
         self,
@@ -137,28 +151,16 @@ class Engine:
         allowed: Allowed = None,
         rounded: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return float64 scores and ids, best first and then by id, padded with the worst infinity and -1.
-
-        If `rounded`, the scores are float32, and padded with the largest that it holds.
-        """
-        found = min(k, len(rows)) if len(queries) else 0
-        if found:
-            best = with_subnormals(
-                self._run,
-                rows,
-                len(queries),
-                found,
-                threads,
-                allowed,
-                lambda s: s.nearest(queries, found, threads, rounded),
-            )
-            if found == k:
-                return best
-        padding = np.float32(PADDING) if rounded else np.float64(np.inf)
-        scores, ids = np.full((len(queries), k), self._metric.sign * padding), np.full((len(queries), k), -1)
-        if found:
-            scores[:, :found], ids[:, :found] = best
-        return scores, ids
+        """Return the scores and ids of each query's k best rows, best first and then by id."""
+        answer, found = new_answer(len(queries), k, self._metric.sign, rounded), min(k, len(rows))
+        if found == 0 or len(queries) == 0:
+            fill_with_padding(answer)
+        elif len(queries) > 1 or not with_subnormals(
+            self._search_alone, rows, queries, found, threads, allowed, answer
+        ):
+            use = lambda search: search.nearest(queries, found, threads, answer)  # noqa: E731
+            with_subnormals(self._run, rows, len(queries), found, threads, allowed, use)
+        return scores_of(answer), answer.ids
 
     def range_search(
         self,
@@ -170,42 +172,78 @@ class Engine:
         rounded: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return limits, scores and ids of the rows that are strictly better than the radius, by id."""
-        return with_subnormals(
-            self._range_search, rows, queries, radius, threads, allowed, np.float32 if rounded else np.float64
-        )
-
-    def _range_search(
-        self, rows: np.ndarray, queries: np.ndarray, radius: float, threads: int, allowed: Allowed, dtype: type
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        bound, limits = self._metric.sign * float(radius), np.zeros(len(queries) + 1, np.int64)
-        if not (len(rows) and len(queries) and bound > (0 if self._metric.kind in (Kind.L2, Kind.L1) else -np.inf)):
+        threshold, dtype = with_subnormals(self._threshold, radius), np.float32 if rounded else np.float64
+        limits = np.zeros(len(queries) + 1, np.int64)
+        if threshold is None or len(rows) == 0 or len(queries) == 0:
             return limits, np.empty(0, dtype), np.empty(0, np.int64)
-        threshold = float(np.nextafter(bound, -np.inf))
-        parts = self._run(
-            rows, len(queries), 0, threads, allowed, lambda s: s.within(queries, threshold, threads, dtype)
-        )
-        counts, scores, ids = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        use = lambda search: Hits.join(search.within(queries, threshold, threads, dtype))  # noqa: E731
+        counts, scores, ids = with_subnormals(self._run, rows, len(queries), 0, threads, allowed, use)
         np.cumsum(counts, out=limits[1:])
         return limits, scores, ids
+
+    def search_self(
+        self, rows: np.ndarray, k: int, threads: int, rounded: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`search` for each row's k best other rows."""
+        answer = new_answer(len(rows), k, self._metric.sign, rounded)
+        if len(rows):
+            use = lambda search: self_search.find_neighbours(search, rows, threads, answer)  # noqa: E731
+            with_subnormals(self._run, rows, len(rows), min(k + 1, len(rows)), threads, None, use)
+        return scores_of(answer), answer.ids
+
+    def pairs(
+        self, rows: np.ndarray, radius: float, threads: int, rounded: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return i, j and the score of each pair that `range_search` finds for query i, with i < j, by i and then j."""
+        threshold, dtype = with_subnormals(self._threshold, radius), np.float32 if rounded else np.float64
+        if threshold is None or len(rows) == 0:
+            return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, dtype)
+        use = lambda search: self_search.find_pairs(search, rows, threshold, threads, dtype)  # noqa: E731
+        return with_subnormals(self._run, rows, len(rows), 0, threads, None, use)
+
+    def duplicates(
+        self, rows: np.ndarray, radius: float, threads: int, progress: Callable[[int], object] | None = None
+    ) -> np.ndarray:
+        """Return each row's own position if it is kept, or else the lowest kept row within the radius.
+
+        `progress` is told now and then how many more rows are done.
+        """
+        threshold, tell = with_subnormals(self._threshold, radius), progress or abs
+        if threshold is None or len(rows) == 0:
+            tell(len(rows))
+            return np.arange(len(rows))
+
+        def within_first(queries: np.ndarray, allowed: np.ndarray) -> Hits:
+            # The whole job decides whether to prepare, and half of it is spared anyway.
+            count = max(len(queries), int(np.count_nonzero(allowed)) // 2 * (len(queries) > 256))
+            return self._run(rows, count, 0, threads, allowed, lambda s: s.within_first(queries, threshold, threads))
+
+        return with_subnormals(self_search.find_duplicates, within_first, rows, tell)
 
     def explain(
         self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed = None
     ) -> Explanation:
         if len(rows) == 0 or len(queries) == 0:
             return Explanation("plain", "there is nothing to search", 0.0, 0)
+        found = min(k, len(rows))
 
         def account(search: AnySearch) -> Explanation:
-            search.nearest(queries, min(k, len(rows)), threads, False)
-            counters, layout, given_up = np.sum(search.counters, axis=0), search.layout, sum(search.given_up)
-            work = float(counters[READ] / (len(queries) * rows.size)), int(counters[VERIFIED])
+            search.nearest(queries, found, threads, new_answer(len(queries), found, self._metric.sign, True))
+            work, layout = search.work, search.layout
+            figures = work.read / (len(queries) * rows.size), work.verified
             if layout is None:
-                return Explanation("plain", self._why_plain(search, len(rows), len(queries)), *work)
+                return Explanation("plain", self._why_plain(search, len(rows), len(queries)), *figures)
             reason = f"{layout.covered - len(layout.unindexed)} of {len(rows)} rows are prepared"
-            if given_up:
-                reason += f"; the bounds could not prune for {given_up} of {len(queries)} queries"
-            return Explanation("plain" if 2 * given_up > len(queries) else "pruned", reason, *work)
+            if work.given_up:
+                reason += f"; the bounds could not prune for {work.given_up} of {len(queries)} queries"
+            return Explanation("plain" if 2 * work.given_up > len(queries) else "pruned", reason, *figures)
 
-        return with_subnormals(self._run, rows, len(queries), min(k, len(rows)), threads, allowed, account)
+        return with_subnormals(self._run, rows, len(queries), found, threads, allowed, account)
+
+    def _threshold(self, radius: float) -> float | None:
+        """Return the highest score within the radius, or None if there is none."""
+        bound = self._metric.sign * float(radius)
+        return float(np.nextafter(bound, -np.inf)) if bound > self._metric.least_score else None
 
     def _why_plain(self, search: AnySearch, rows: int, queries: int) -> str:
         if not self._can_prune:
@@ -213,12 +251,12 @@ class Engine:
         if self._preparer.failure:
             return self._preparer.failure
         if self.prepared:
-            if not PRUNED_KERNELS.loaded:
+            if not self._pruned_kernels(queries).loaded:
                 return "the kernels of the pruned scan are not compiled yet"
             if self._planner.selects_few(queries, search.selected, rows):
                 return "so few rows are selected that reading them all is faster"
-            return "the bounds could not prune the last searches, and will be tried again shortly"
-        if not PRUNED_KERNELS.is_possible:
+            return "pruning did not pay in the last such searches, and will be tried again shortly"
+        if not self._pruned_kernels(queries).is_possible:
             return "the index is not prepared: its kernels cannot be compiled, as under NUMBA_DISABLE_JIT"
         if self._preparer.is_building:
             return "the index is not prepared yet: that is going on in the background"
@@ -226,63 +264,124 @@ class Engine:
             return "the index is not prepared: the searches so far would not have paid for it"
         return "the index is not prepared, and auto_prepare is off"
 
+    # Choosing the path
+
     def _run(
         self, rows: np.ndarray, queries: int, k: int, threads: int, allowed: Allowed, use: Callable[[AnySearch], Result]
     ) -> Result:
-        planner, selected = self._planner, count_allowed(allowed, len(rows))
-        if self._auto_prepare and self._can_prune:
+        planner, preparer, checked = self._planner, self._preparer, self._checked(rows)
+        selected = count_allowed(allowed, len(rows))
+        if len(rows) >= self._tuning.fewest_rows or preparer.is_owed:
             self._prepare_if_it_pays(rows, queries, selected, threads)
-        if not (PLAIN_KERNELS.loaded or self._get_plain_kernels(queries, selected, k)):
-            span = allowed_part(allowed, Span(0, len(rows)))
-            return use(UncompiledSearch(rows, span, self._metric, self._context.allow))
-        layout = self._preparer.layout
-        if (
-            layout
-            and (allowed is None or not planner.selects_few(queries, selected, len(rows)))
-            and (PRUNED_KERNELS.loaded or self._get_pruned_kernels(queries, selected))
-            and not planner.rests(queries)
-        ):
+        multiplies = queries > 1 and planner.uses_product(queries, selected)
+        kernels = PRODUCT_KERNELS if multiplies else PLAIN_KERNELS
+        if not (kernels.loaded or self._get_plain_kernels(kernels, queries, selected, k)):
+            return use(UncompiledSearch(self._context, rows, allowed))
+        if preparer.layout and (layout := self._layout_for(queries, selected, len(rows), k)):
             with suppress(MemoryError):  # the plain scan needs less
-                return self._run_pruned(Search(self._context, rows, allowed, selected, layout), queries, threads, use)
-        return use(Search(self._context, rows, allowed, selected, None))
+                path = Path(layout, planner.takes_heads(queries), multiplies)
+                return self._run_pruned(Search(self._context, rows, checked, allowed, selected, path), queries, k, use)
+        return use(Search(self._context, rows, checked, allowed, selected, _BY_PRODUCT if multiplies else _BY_SUMS))
 
-    def _run_pruned(self, search: Search, queries: int, threads: int, use: Callable[[AnySearch], Result]) -> Result:
+    def _search_alone(
+        self, rows: np.ndarray, query: np.ndarray, k: int, threads: int, allowed: Allowed, answer: Answer
+    ) -> bool:
+        """Take the short way for one query. Return False, having done nothing, unless the search is of the usual kind."""
+        planner, preparer, total = self._planner, self._preparer, len(rows)
+        selected = total if allowed is None else count_allowed(allowed, total)
+        is_usual = PLAIN_KERNELS.loaded and query.dtype is _FLOAT32 and query.shape[1] == self._d
+        layout = preparer.layout
+        if layout and selected < total and planner.selects_few(1, selected, total):
+            layout = None
+        if layout and not (LONE_KERNELS.loaded and layout.ordering and planner.prunes_alone):
+            return False
+        if not (
+            is_usual and query.flags.c_contiguous and planner.is_quick_alone(selected, k, threads, layout is not None)
+        ):
+            return False
+        checked, context = self._checked(rows), self._context
+        if total >= self._tuning.fewest_rows or preparer.is_owed:
+            self._prepare_if_it_pays(rows, 1, selected, threads)
+        search = borrow(kind := (LoneSearch, self._d, k, layout and layout.lone_sizes))
+        if layout is None:
+            search.plainly(context, checked, query, allowed_part(allowed, Span(0, total)), answer)
+        else:
+            try:
+                costs = planner.budget_alone(layout.covered)
+                planner.record_alone(
+                    k, search.pruned(context, checked, layout, query, allowed, selected, costs, answer)
+                )
+            except OrderingError as error:
+                preparer.drop_layout(error)
+                raise
+        give_back(kind, search)
+        return True
+
+    def _checked(self, rows: np.ndarray) -> Rows:
+        last = self._last_rows
+        if last is None or last[0] is not rows:
+            require_rows(rows, self._d)
+            last = self._last_rows = rows, as_rows(rows)
+        return last[1]
+
+    def _layout_for(self, queries: int, selected: int, rows: int, k: int) -> Layout | None:
+        """Return the layout if this search should use it."""
+        planner, kernels = self._planner, self._pruned_kernels(queries)
+        if selected < rows and planner.selects_few(queries, selected, rows):
+            return None
+        if not (kernels.loaded or self._get_pruned_kernels(queries, selected)) or planner.rests(queries, k):
+            return None
+        layout = self._preparer.layout
+        if layout and layout.ordering is None and kernels is LONE_KERNELS:
+            with suppress(OrderingError, MemoryError):
+                return self._preparer.fit_stored_ordering(1)
+            return None
+        return layout
+
+    def _run_pruned(self, search: Search, queries: int, k: int, use: Callable[[AnySearch], Result]) -> Result:
+        assert search.layout
         try:
             result = use(search)
         except OrderingError as error:
-            self._preparer.layout, self._preparer.failure = None, str(error)
+            self._preparer.drop_layout(error)
             raise
-        self._planner.record_pruned(queries, sum(search.given_up))
-        if threads > 1:
-            self._planner.record_work(queries, search.selected, *reduce(np.add, search.counters).tolist()[READ:])
+        self._planner.record_pruned(search.searched, search.selected, k, search.layout.geometry.width, search.work)
         return result
 
-    def _get_plain_kernels(self, queries: int, rows: int, k: int) -> bool:
-        if PLAIN_KERNELS.is_ready():
+    def _pruned_kernels(self, queries: int) -> KernelGroup:
+        return BATCH_KERNELS if self._planner.takes_heads(queries) else LONE_KERNELS
+
+    def _get_plain_kernels(self, kernels: KernelGroup, queries: int, rows: int, k: int) -> bool:
+        if kernels.is_ready():
             return True
         when = self._planner.when_to_compile(queries, rows, k, Engine._uncompiled_time)
         Engine._uncompiled_time += self._planner.uncompiled_cost(queries, rows, k)
         if when != When.NOT_YET:
-            PLAIN_KERNELS.compile_in_background()
-        return when == When.NOW and PLAIN_KERNELS.wait_quietly()
+            kernels.compile_in_background()
+        return when == When.NOW and kernels.wait_quietly()
 
     def _get_pruned_kernels(self, queries: int, rows: int) -> bool:
-        if PRUNED_KERNELS.is_ready():
+        kernels = self._pruned_kernels(queries)
+        if kernels.is_ready():
             return True
-        PRUNED_KERNELS.compile_in_background()
+        kernels.compile_in_background()
         repays = self._planner.saved_by_preparing(queries, rows) >= self._tuning.compiling_pruned
-        return repays and PRUNED_KERNELS.wait_quietly()
+        return repays and kernels.wait_quietly()
 
     def _prepare_if_it_pays(self, rows: np.ndarray, queries: int, selected: int, threads: int) -> None:
         preparer, layout = self._preparer, self._preparer.layout
-        waiting = len(rows) - layout.covered if layout else len(rows)
-        if preparer.failure or (waiting < self._tuning.fewest_rows and not (layout and layout.removed)):
+        is_current = layout and len(rows) - layout.covered < self._tuning.fewest_rows and not layout.has_dead_codes
+        if is_current or preparer.failure or not self._can_prune:
             return
-        when = self._planner.when_to_prepare(preparer.segment_sizes(), len(rows), queries, selected)
+        when = When.NOT_YET
+        if self._auto_prepare:
+            when = self._planner.when_to_prepare(preparer.segment_sizes(), len(rows), queries, selected)
         if when == When.NOW and self._get_pruned_kernels(queries, selected):
             preparer.try_to_prepare(_lender(rows), threads)
-        elif when != When.NOT_YET and not preparer.is_building and PRUNED_KERNELS.is_possible:
-            preparer.prepare_in_background(self._lend or _lender(rows), self)
+        elif (when != When.NOT_YET or preparer.is_owed) and not preparer.is_building:
+            kernels = self._pruned_kernels(queries)
+            if kernels.is_possible:
+                preparer.prepare_in_background(self._lend or _lender(rows), self, kernels)
 
 
 def _lender(rows: np.ndarray) -> LendRows:
@@ -291,4 +390,4 @@ def _lender(rows: np.ndarray) -> LendRows:
 
 def compile_kernels() -> bool:
     """Compile whatever the cache lacks. Return False under NUMBA_DISABLE_JIT."""
-    return PRUNED_KERNELS.wait()
+    return ALL_KERNELS.wait()

@@ -1,29 +1,12 @@
 """The scores that the engine ranks by."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 
-
-class Kind(IntEnum):
-    """What is summed over the coordinates of a query q and a row x. No root is taken."""
-
-    L2 = 0  # (q - x)^2
-    INNER_PRODUCT = 1  # q x; the only kind for which larger is better
-    L1 = 2  # |q - x|
-    LINF = 3  # |q - x|, the largest in place of the sum
-    LP = 4  # |q - x|^p
-    MIXED = 5  # weight |q - x|, or weight [q != x] in a categorical column
-    CHI2 = 6  # (q - m)^2 / m with m = (q + x) / 2; 0 where m is 0
-    KL = 7  # q ln(q / x); 0 where q is 0
-    JEFFREY = 8  # q ln(q / m) + x ln(x / m); a term with a zero factor is 0
-
-
-# The kernels take a kind as a plain number.
-L2, INNER_PRODUCT, L1 = int(Kind.L2), int(Kind.INNER_PRODUCT), int(Kind.L1)
-PARTIAL_SUMS = 16  # promised to users: coordinate j is added to partial sum j mod 16, whatever the processor
+from .kernels.primitives.simd import padded
+from .kernels.scoring import Kind, Scoring
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +27,16 @@ class Metric:
         return self.kind in (Kind.L2, Kind.INNER_PRODUCT)
 
     @cached_property
+    def ignores_query_length(self) -> bool:
+        """Whether only a query's direction decides the order of the rows."""
+        return self.kind == Kind.INNER_PRODUCT
+
+    @cached_property
+    def least_score(self) -> float:
+        """No radius up to this one holds a row."""
+        return 0.0 if self.kind in (Kind.L2, Kind.L1) else -np.inf
+
+    @cached_property
     def has_bounds(self) -> bool:
         """Whether the filters apply. Under any other metric every row is scored in full."""
         return self.is_euclidean or self.kind == Kind.L1
@@ -58,3 +51,8 @@ class Metric:
             return np.full(d, float(self.p))
         weights = np.ones(d) if self.weights is None else np.array(self.weights, np.float64)
         return weights if self.categorical is None else np.where(self.categorical, -weights, weights)
+
+    def scoring(self, d: int) -> Scoring:
+        parameters = np.ones(padded(d))
+        parameters[:d] = self.column_parameters(d)
+        return Scoring(int(self.kind), parameters)

@@ -8,6 +8,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .runtime.blas import with_blas_threads
+
+_ROWS_SCORED = 1024
+
 
 class Ordering(Protocol):
     """Says which columns to read first. It can change the time that a search takes, never the answer.
@@ -22,8 +26,8 @@ class Ordering(Protocol):
     def scores(self, queries: np.ndarray) -> ArrayLike:
         """Return a score for each column, of shape (len(queries), width), or (width,) if it is the same for all.
 
-        The highest score is read first, and a batch may follow the sum of its queries' scores. Several threads may
-        call this at once.
+        The highest score is read first. A batch follows one order for all, from the summed scores of some sample rows.
+        Several threads may call this at once.
         """
 
 
@@ -38,9 +42,22 @@ class OrderingSource:
 
 
 class FittedOrdering:
-    def __init__(self, source: OrderingSource, sample: np.ndarray) -> None:
+    """An ordering that has seen a sample.
+
+    Attributes:
+        usual_order: The columns by falling score, summed over some of the sample's rows.
+    """
+
+    def __init__(self, source: OrderingSource, sample: np.ndarray, threads: int = 1) -> None:
         self.name = source.name
         sample.flags.writeable = False
+        with_blas_threads(threads, self._fit, source, sample)
+        some = sample[:_ROWS_SCORED]
+        with np.errstate(all="ignore"):
+            summed = np.broadcast_to(self.scores(some), some.shape).sum(axis=0, dtype=np.float64)
+        self.usual_order = np.argsort(-summed, kind="stable")
+
+    def _fit(self, source: OrderingSource, sample: np.ndarray) -> None:
         try:
             ordering = source.create()
             ordering.fit(sample)

@@ -1,12 +1,17 @@
 """Decides when to compile and to prepare, which scan a search takes, and on how many threads. It runs nothing."""
 
+import math
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from .kernels.scans.visiting import Budget
+from .kernels.stages.panels import GROUP
 from .layout.basis import may_rotate
 from .metric import Metric
 from .tuning import Tuning
+
+_FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 
 
 class When(Enum):
@@ -18,6 +23,34 @@ class When(Enum):
 class SegmentSize(NamedTuple):
     rows: int
     removed: int
+    updated: int = 0
+
+
+class Work(NamedTuple):
+    """What a search did."""
+
+    read: int  # coordinates
+    refined: int
+    verified: int
+    given_up: int  # queries
+
+
+class _Trial:
+    """A filter that may lose to the alternative. After it has, it rests for a number of queries and is tried again."""
+
+    failed_queries = 0  # in a row
+    resting_queries = 0
+
+    def rests(self, queries: int) -> bool:
+        if self.resting_queries <= 0:
+            return False
+        self.resting_queries -= queries
+        return True
+
+    def record(self, queries: int, failed: bool, rest_factor: int) -> None:
+        self.failed_queries = self.failed_queries + queries if failed else 0
+        if self.failed_queries >= _FAILURES_BEFORE_RESTING:
+            self.resting_queries = min(self.failed_queries, 4 * queries) * rest_factor // 4 * 2
 
 
 class Planner:
@@ -27,15 +60,19 @@ class Planner:
         self._d, self._metric, self._tuning = d, metric, tuning
         self._rotation = rotation if metric.is_euclidean else None
         self._streaming, self._summing = tuning.streaming.of(d), tuning.summing.of(d)
-        self.refining_cost, self.verifying_cost = tuning.refining.of(d), tuning.verifying.of(d)
+        self.verifying_cost = (tuning.transcendental if metric.is_transcendental else tuning.verifying).of(d)
+        if not metric.has_bounds:
+            self._streaming = self._summing = self.verifying_cost
+        self._bytes = _Trial()
         self.start_afresh()
 
     def start_afresh(self) -> None:
         """Forget the searches so far, as when a new layout is begun."""
         self._lost = 0.0  # time that preparing would have saved
-        self._failed_queries = 0  # in a row, in searches that the bounds mostly could not prune
-        self._resting_queries = 0  # to go before the bounds are tried again
-        self._pruned_share = 0.1  # recent pruned searches' cost over the plain scan's
+        self._pruning: dict[tuple[bool, int], _Trial] = {}  # for each kind of search
+        self.prunes_alone = True  # no search of few queries has failed lately
+        self._budget_alone: tuple[int, tuple[Budget, float, float]] | None = None
+        self._pruned_shares = {False: 0.1, True: 0.5}  # recent pruned searches' cost over the plain scan's
 
     # Costs
 
@@ -43,13 +80,20 @@ class Planner:
         enough = queries >= self._tuning.fewest_for_product and queries * rows >= self._tuning.least_product_pairs
         return enough and self._metric.is_euclidean
 
-    def plain_cost(self, queries: int, rows: int) -> float:
-        if not self._metric.has_bounds:
-            cost = self._tuning.transcendental if self._metric.is_transcendental else self._tuning.verifying
-            return queries * rows * cost.of(self._d)
-        if self.uses_product(queries, rows):
-            return rows * (self._streaming + max(queries, 16) * self._tuning.multiplying.of(self._d))
-        return rows * (self._streaming + (queries - 1) * self._summing)
+    def plain_cost(self, queries: int, rows: int, k: int = 0) -> float:
+        tuning, d = self._tuning, self._d
+        answering = queries * k * self.verifying_cost
+        if queries == 1 or not self.uses_product(queries, rows):
+            return rows * (self._streaming + (queries - 1) * self._summing) + answering
+        by_bytes = d >= tuning.fewest_columns_for_bytes and self._bytes.failed_queries == 0
+        multiplying = (tuning.multiplying_bytes if by_bytes else tuning.multiplying_floats).of(d)
+        reading = -(-queries // tuning.chunk_queries) * tuning.rounding.of(d)
+        return rows * (reading + max(queries, GROUP) * multiplying) + answering
+
+    def cost(self, queries: int, rows: int, k: int, pruned: bool) -> float:
+        """What a search is likely to cost."""
+        share = self._pruned_shares[self.takes_heads(queries)] if pruned else 1.0
+        return share * self.plain_cost(queries, rows) + queries * k * self.verifying_cost
 
     def uncompiled_cost(self, queries: int, rows: int, k: int) -> float:
         tuning, d = self._tuning, self._d
@@ -67,9 +111,29 @@ class Planner:
             cost += rows * d * d * tuning.rotating + (rows == total) * d**3 * tuning.finding_axes
         return cost
 
-    def survivor_budget(self, queries: int, rows: int) -> float:
-        """Return the time that one query may waste on survivors before the plain scan would have been faster."""
-        return max(self._tuning.saved_share * self.plain_cost(queries, rows) / queries, self._tuning.least_budget)
+    def saved_by_preparing(self, queries: int, rows: int) -> float:
+        tuning = self._tuning
+        if not self.uses_product(queries, rows):
+            return tuning.saved_share * self.plain_cost(queries, rows)
+        # With few columns, boxes rule out nearly all blocks.
+        share = tuning.saved_share if self._d < tuning.fewest_columns_for_bytes else tuning.saved_share_of_product
+        return share * self.plain_cost(queries, rows) - queries * tuning.pruned_query
+
+    def budget(self, queries: int, rows: int) -> tuple[Budget, float, float]:
+        """Return what survivors may cost before the plain scan would have been faster.
+
+        That is the budget, each query's credit at the start, and the reserve of them all.
+        """
+        tuning = self._tuning
+        whole = max(tuning.saved_share * self.plain_cost(queries, rows) / queries, tuning.least_budget)
+        budget = Budget((1 - tuning.first_share) * whole / rows, tuning.refining.of(self._d), self.verifying_cost)
+        return budget, tuning.first_share * whole, rows * self._streaming * (queries > 1)
+
+    def budget_alone(self, rows: int) -> tuple[Budget, float, float]:
+        known = self._budget_alone
+        if known is None or known[0] != rows:
+            known = self._budget_alone = rows, self.budget(1, rows)
+        return known[1]
 
     # Compiling and preparing
 
@@ -80,13 +144,17 @@ class Planner:
             return When.NOW
         return When.IN_BACKGROUND if spent + cost >= self._tuning.compiling_patience else When.NOT_YET
 
+    def _dead_rows(self, size: SegmentSize) -> int:
+        """Return how many rows' worth of a segment is wasted, if that is enough to build it again, and else 0."""
+        dead = size.removed + self._tuning.updated_weight * size.updated
+        return dead if dead > self._tuning.removed_share * size.rows else 0
+
     def segments_kept(self, segments: Sequence[SegmentSize], rows: int) -> int:
         """Return how many of the first segments stay. The others' rows and the new ones make one new segment.
 
         Each segment stays much larger than the next, so there are few, and a row is built again only a few times.
         """
-        worn = (i for i, (count, removed) in enumerate(segments) if removed > self._tuning.removed_share * count)
-        kept = next(worn, len(segments))
+        kept = next((number for number, size in enumerate(segments) if self._dead_rows(size)), len(segments))
         later = rows - sum(size.rows for size in segments[:kept])
         while kept and segments[kept - 1].rows <= self._tuning.merge_ratio * later:
             kept -= 1
@@ -95,12 +163,10 @@ class Planner:
 
     def when_to_prepare(self, segments: Sequence[SegmentSize], rows: int, queries: int, selected: int) -> When:
         """Count a search, and say whether to prepare, once the kernels are there."""
-        waiting = rows - sum(size.rows for size in segments)
-        worn = sum(removed for count, removed in segments if removed > self._tuning.removed_share * count)
-        if rows < self._tuning.fewest_rows or (waiting < self._tuning.fewest_rows and not worn):
+        waiting, dead = rows - sum(size.rows for size in segments), sum(map(self._dead_rows, segments))
+        if rows < self._tuning.fewest_rows or (waiting < self._tuning.fewest_rows and not dead):
             return When.NOT_YET
-        saved = self.saved_by_preparing(queries, waiting * selected // rows)
-        saved += self._pruned_share * self.plain_cost(queries, worn)
+        saved = max(self.saved_by_preparing(queries, waiting * selected // rows), 0) + self.cost(queries, dead, 0, True)
         rebuilt = rows - sum(size.rows for size in segments[: self.segments_kept(segments, rows)])
         cost = self.preparing_cost(rebuilt, rows)
         # Only earlier searches count for the background, so that a program which searches once starts nothing.
@@ -109,35 +175,81 @@ class Planner:
             return When.NOW
         return When.IN_BACKGROUND if lost >= self._tuning.background_share * cost else When.NOT_YET
 
-    def saved_by_preparing(self, queries: int, rows: int) -> float:
-        return self._tuning.saved_share * self.plain_cost(queries, rows)
+    # Scans
 
-    # Scans and threads
+    def takes_heads(self, queries: int) -> bool:
+        return queries >= self._tuning.fewest_for_heads and self._metric.is_euclidean
 
     def selects_few(self, queries: int, selected: int, rows: int) -> bool:
         """Whether reading just the selected rows beats pruning among all."""
         is_batch = self.uses_product(queries, selected)
         return selected <= rows * (self._tuning.selected_share_batch if is_batch else self._tuning.selected_share_alone)
 
-    def rests(self, queries: int) -> bool:
+    def assigns(self, queries: int, rows: int) -> bool:
+        """Whether the kernel that finds only the nearest row is the fastest way to do so."""
+        return self._metric.is_euclidean and rows * self._d <= self._tuning.most_assigned and 4 * queries >= rows
+
+    def guesses(self, queries: int, selected: int, k: int) -> bool:
+        return k >= self._tuning.least_k_to_guess and queries >= 16 and selected >= 16 * k and self._metric.has_bounds
+
+    def verifies_by_window(self, queries: int, rows: int, k: int) -> bool:
+        return queries * k >= rows and queries > 1 and rows * self._d > self._tuning.window_bytes
+
+    def takes_bytes(self, queries: int, rows: int) -> bool:
+        """Count a plain product, and say whether it should round its rows."""
+        return self._d >= self._tuning.fewest_columns_for_bytes and not self._bytes.rests(queries)
+
+    @property
+    def affordable_waste(self) -> float:
+        """The share of all pairs that can be verified in the time that bytes save over floats."""
+        tuning = self._tuning
+        return (tuning.multiplying_floats.of(self._d) - tuning.multiplying_bytes.of(self._d)) / self.verifying_cost
+
+    def record_bytes(self, queries: int, failed: bool) -> None:
+        self._bytes.record(queries, failed, self._tuning.rest_factor)
+
+    def _pruning_trial(self, queries: int, k: int) -> _Trial:
+        kind = self.takes_heads(queries), int(math.log(k + 1, 4))
+        return self._pruning.get(kind) or self._pruning.setdefault(kind, _Trial())
+
+    def rests(self, queries: int, k: int) -> bool:
         """Count a search, and say whether it should go straight to the plain scan."""
-        if self._resting_queries <= 0:
-            return False
-        self._resting_queries -= queries
-        return True
+        return bool(self._pruning) and self._pruning_trial(queries, k).rests(queries)
 
-    def record_pruned(self, queries: int, given_up: int) -> None:
-        self._failed_queries = self._failed_queries + queries if 2 * given_up > queries else 0
-        if self._failed_queries >= 4:  # a lone failure may be one odd query
-            self._resting_queries = min(self._failed_queries, 4 * queries) * self._tuning.rest_factor // 4 * 2
+    def record_pruned(self, queries: int, rows: int, k: int, width: int, work: Work) -> None:
+        """Learn what a pruned search costs, from what it did. That decides the next one's scan and its threads."""
+        tuning, by_heads = self._tuning, self.takes_heads(queries)
+        reading = tuning.multiplying_bytes.per_column if by_heads else tuning.column_read
+        cost = queries * tuning.pruned_query + (work.read - work.refined * width) * reading
+        cost += work.refined * tuning.refining.of(width) + max(work.verified - queries * k, 0) * self.verifying_cost
+        plain = self.plain_cost(queries, rows)
+        self._pruned_shares[by_heads] += (cost / plain - self._pruned_shares[by_heads]) / 4
+        has_lost = cost > plain + queries * (k * self.verifying_cost + tuning.least_budget * (not by_heads))
+        if (failed := 2 * work.given_up > queries or has_lost) or self._pruning:
+            self._record_trial(queries, k, failed)
 
-    def record_work(self, queries: int, rows: int, read: int, refined: int, verified: int) -> None:
-        """Learn what a pruned search costs, which decides how many threads it is worth."""
-        reading = self._tuning.head_read if self.uses_product(queries, rows) else self._tuning.column_read
-        cost = queries * self._tuning.pruned_query + (read - refined * self._d) * reading
-        cost += refined * self.refining_cost + verified * self.verifying_cost
-        self._pruned_share += (cost / self.plain_cost(queries, rows) - self._pruned_share) / 4
+    def record_alone(self, k: int, was_pruned: bool) -> None:
+        if not was_pruned:
+            self._record_trial(1, k, True)
 
-    def threads(self, limit: int, queries: int, rows: int, pruned: bool) -> int:
-        cost = self.plain_cost(queries, rows) * (self._pruned_share if pruned else 1)
+    def _record_trial(self, queries: int, k: int, failed: bool) -> None:
+        self._pruning_trial(queries, k).record(queries, failed, self._tuning.rest_factor)
+        if not self.takes_heads(queries):
+            self.prunes_alone = not failed
+
+    # Threads
+
+    def threads(self, limit: int, cost: float) -> int:
         return max(1, min(limit, int(cost / self._tuning.thread_handover)))
+
+    def is_quick_alone(self, rows: int, k: int, limit: int, pruned: bool) -> bool:
+        """Whether one query is neither worth a second thread, nor long enough to delay Ctrl-C."""
+        cost = rows * self._streaming + k * self.verifying_cost
+        is_worth_threads = (
+            limit > 1 and cost * (self._pruned_shares[False] if pruned else 1) > self._tuning.shared_alone
+        )
+        return cost < self._tuning.brief and not is_worth_threads
+
+    def divides_queries(self, queries: int, rows: int, threads: int) -> bool:
+        """Whether each thread takes queries of its own. Then each reads all rows, which few queries do not repay."""
+        return queries >= min(self._tuning.own_queries, rows // 16 + 1) * threads

@@ -4,20 +4,21 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .kernels.groups import PRUNED_KERNELS
+from .kernels.format import LARGEST_SEGMENT
+from .kernels.groups import ALL_KERNELS, BUILDING_KERNELS
+from .kernels.rows import take_rows, widened
 from .layout.building import Builder
-from .layout.format import LARGEST_SEGMENT
-from .layout.prepared import Layout, PlacedSegment, decoded_sample
+from .layout.prepared import Layout, PlacedSegment
 from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
 from .planner import Planner, SegmentSize
-from .runtime.blas import with_blas_threads
 from .runtime.interrupts import Interrupted, wait_until
+from .runtime.loading import KernelGroup
 from .runtime.mutex import Mutex
 from .runtime.threads import BackgroundSlots, BackgroundTask, new_stop_flag
 from .tuning import Tuning
@@ -45,7 +46,8 @@ class Recipe:
 class _Build:
     """One build in progress. It works on the positions that the rows had when it began."""
 
-    def __init__(self, lend: LendRows, borrows: bool, in_background: bool = False) -> None:
+    def __init__(self, lend: LendRows, borrows: bool, kernels: KernelGroup, in_background: bool = False) -> None:
+        self.kernels = kernels  # that are awaited first
         self.lend, self.borrows, self.in_background = lend, borrows, in_background
         self.stop = new_stop_flag()  # raised to cancel it, and when it has ended
         self.process = os.getpid()
@@ -55,16 +57,31 @@ class _Build:
         self.count: int | None = None
         # After a removal: each row's position now, and whether it is still there.
         self.moves: tuple[np.ndarray, np.ndarray] | None = None
+        self.updated: np.ndarray | None = None  # after an update: whether each row has changed
 
     def wait(self) -> None:
         wait_until(lambda: self.stop[0])
 
     def note_removal(self, kept: np.ndarray) -> None:
         if self.count is not None and len(kept):
-            positions, present = self.moves or (np.arange(self.count), np.ones(self.count, np.bool_))
+            positions, present = self._moves()
             # A removed row's position is never used, but must stay one that can be looked up.
             still = present & kept.take(positions, mode="clip")
             self.moves = (np.cumsum(kept) - 1).take(positions, mode="clip"), still
+
+    def note_update(self, changed: np.ndarray) -> None:
+        if self.count is not None:
+            positions, present = self.moves = self._moves()
+            self.updated = (present & np.isin(positions, changed)) | (False if self.updated is None else self.updated)
+
+    def _moves(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.moves or (np.arange(self.count or 0), np.ones(self.count or 0, np.bool_))
+
+    def brought_up_to_date(self, layout: Layout) -> Layout | None:
+        """Apply to what it has built the changes that were made meanwhile."""
+        if self.updated is not None:
+            layout = layout.with_updated(np.flatnonzero(self.updated))
+        return layout.without(self.moves[1]) if self.moves else layout
 
     def with_rows(self, work: Callable[[np.ndarray], Any]) -> Any:
         def unless_cancelled(rows: np.ndarray) -> Any:
@@ -77,19 +94,16 @@ class _Build:
     def read(self, wanted: np.ndarray) -> np.ndarray:
         def copy(rows: np.ndarray) -> np.ndarray:
             if self.moves is None:
-                return _take(rows, wanted)
+                return take_rows(rows, wanted)
             positions, present = (array[wanted] for array in self.moves)
+            if self.updated is not None:  # the new values might be such as no block can hold
+                present &= ~self.updated[wanted]
             if not present.any():
-                return np.zeros((len(wanted), rows.shape[1]), rows.dtype)
-            stand_in = positions[present.argmax()]  # for each row that went
-            return _take(rows, np.where(present, positions, stand_in))
+                return widened(np.zeros((len(wanted), rows.shape[1]), rows.dtype))
+            stand_in = positions[present.argmax()]  # for each row that went or changed
+            return take_rows(rows, np.where(present, positions, stand_in))
 
         return self.with_rows(copy) if self.borrows else self.lend(copy)
-
-
-def _take(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """As bytes, since numpy would first copy the whole of an unaligned matrix."""
-    return rows.view(np.uint8).take(positions, axis=0).view(rows.dtype)
 
 
 class Preparer:
@@ -98,12 +112,14 @@ class Preparer:
     Attributes:
         layout: None until one is built.
         failure: Why the last build failed, if it did. No other starts by itself until `reset` or `prepare`.
+        is_owed: Whether a stored layout could not be used, and no other has been built in its place.
     """
 
     def __init__(self, recipe: Recipe, planner: Planner) -> None:
         self._recipe, self._planner = recipe, planner
         self.layout: Layout | None = None
         self.failure = ""
+        self.is_owed = False
         self._build: Callable[[], _Build | None] = lambda: None  # a weak reference
         self._claiming = Mutex()
 
@@ -113,7 +129,7 @@ class Preparer:
 
     def segment_sizes(self) -> list[SegmentSize]:
         layout = self.layout
-        return [SegmentSize(placed.count, placed.removed) for placed in layout.segments] if layout else []
+        return [_size_of(placed) for placed in layout.segments] if layout else []
 
     def cancel(self) -> None:
         """End any build. Once this returns it reads no more rows."""
@@ -136,7 +152,7 @@ class Preparer:
 
     def reset(self) -> None:
         self.cancel()
-        self.layout, self.failure = None, ""
+        self.layout, self.failure, self.is_owed = None, "", False
         self._planner.start_afresh()
 
     def remove(self, kept: np.ndarray) -> None:
@@ -147,6 +163,33 @@ class Preparer:
         except MemoryError:  # the rows are gone already, and a layout is only a means to speed
             self.reset()
 
+    def update(self, positions: np.ndarray) -> None:
+        try:
+            if build := self._running():
+                build.note_update(positions)
+            self.layout = self.layout and self.layout.with_updated(positions)
+        except MemoryError:
+            self.reset()
+
+    def drop_layout(self, error: OrderingError) -> None:
+        self.layout, self.failure = None, str(error)
+
+    def fit_stored_ordering(self, threads: int) -> Layout | None:
+        """Return the layout with its ordering, which is not fitted when a layout is opened since batches need none."""
+        layout = self.layout
+        if layout is None or layout.ordering:
+            return layout
+        try:
+            with np.errstate(all="ignore"):
+                sample = layout.decoded_sample()
+            fitted = replace(layout, ordering=FittedOrdering(self._recipe.ordering, sample, threads))
+        except OrderingError as error:
+            self.drop_layout(error)
+            raise
+        if self.layout is layout:  # or else a build has just replaced it
+            self.layout = fitted
+        return fitted
+
     def wait(self) -> None:
         if build := self._running():
             build.wait()
@@ -154,7 +197,7 @@ class Preparer:
     def prepare(self, lend: LendRows, borrows: bool, threads: int) -> None:
         """Return once the layout covers the rows. Unless it `borrows` them, the caller may be keeping changes out."""
         while True:
-            build = _Build(lend, borrows)
+            build = _Build(lend, borrows, ALL_KERNELS)
             try:
                 while other := self._claim(build):
                     other.wait()
@@ -163,23 +206,24 @@ class Preparer:
             finally:
                 build.stop[0] = True
             if not build.was_displaced:
+                lend(lambda _: self.fit_stored_ordering(threads))
                 return
 
     def try_to_prepare(self, lend: LendRows, threads: int) -> None:
         """Prepare for the search in hand, unless another search is doing so."""
-        build = _Build(lend, False)
+        build = _Build(lend, False, BUILDING_KERNELS)
         try:
             if self._claim(build) is None:
                 self._run_unasked(build, threads)
         finally:
             build.stop[0] = True
 
-    def prepare_in_background(self, lend: LendRows, owner: object) -> None:
-        """The build ends if the owner is dropped."""
-        PRUNED_KERNELS.compile_in_background()  # here, since the program may end before a build can ask for them
+    def prepare_in_background(self, lend: LendRows, owner: object, kernels: KernelGroup) -> None:
+        """The build ends if the owner is dropped. `kernels` are those of the scan that will use it."""
+        kernels.compile_in_background()  # here, since the program may end before a build can ask for them
         if _BACKGROUND_BUILDS.are_full:
             return
-        build, task = _Build(lend, True, in_background=True), None
+        build, task = _Build(lend, True, kernels, in_background=True), None
         build.owner = weakref.ref(owner, build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
 
         def work(_: BackgroundTask) -> None:
@@ -233,14 +277,15 @@ class Preparer:
             return self.layout
 
         def publish(rows: np.ndarray) -> None:
-            self.layout = layout.without(build.moves[1]) if layout and build.moves else layout
+            self.layout = layout and build.brought_up_to_date(layout)
 
         try:
-            if build.lend(len) and PRUNED_KERNELS.wait(build.stop):
+            if build.lend(len) and build.kernels.wait(build.stop):
                 old = build.with_rows(begin)
                 layout = self._extended(old, build, threads)
                 if layout is not old:
                     build.with_rows(publish)
+                self.is_owed = False
         except Cancelled:
             pass
         except OrderingError as error:
@@ -253,32 +298,24 @@ class Preparer:
         """Return a layout of all the build's rows, with as many of the old segments as are worth keeping."""
         recipe, total = self._recipe, build.count or 0
         segments = list(old.segments if old else ())
-        del segments[self._planner.segments_kept([SegmentSize(s.count, s.removed) for s in segments], total) :]
+        del segments[self._planner.segments_kept(list(map(_size_of, segments)), total) :]
         first = sum(placed.count for placed in segments)
         if first == total:
             return old
         builder = Builder(build.read, recipe.metric, recipe.tuning, threads, build.stop)
-        basis = old.basis if old and segments else builder.basis(total, recipe.rotation)
-        if basis is None:
+        if old and segments:
+            layout = old
+        elif fitted := builder.basis(total, recipe.rotation, recipe.ordering):
+            layout = Layout.of(fitted[0], recipe.d, recipe.metric, fitted[1], ())
+        else:
             return None
-        is_new = not segments
         for start in range(first, total, LARGEST_SEGMENT):
             count = min(LARGEST_SEGMENT, total - start)
-            if (built := builder.segment(basis, recipe.d, start, count)) is None:
+            if (built := builder.segment(layout.basis, recipe.d, start, count)) is None:
                 raise Cancelled
             segments.append(PlacedSegment(built[0], start, count, built[1]))
-        if old and not is_new:
-            return Layout(basis, old.ordering, tuple(segments))
-        ordering = fit_ordering(recipe.ordering, segments[0], basis.width, threads)
-        return Layout(basis, ordering, tuple(segments)) if ordering else None
+        return replace(layout, segments=tuple(segments))
 
 
-def fit_ordering(source: OrderingSource, placed: PlacedSegment, width: int, threads: int) -> FittedOrdering | None:
-    """Return None if the segment holds no row that the pruned scan could take."""
-    with np.errstate(all="ignore"):
-        sample = decoded_sample(placed.segment, width)
-    if len(sample) == 0:
-        return None
-    ordering = with_blas_threads(threads, FittedOrdering, source, sample)
-    with_blas_threads(threads, ordering.scores, sample[:256])  # a faulty ordering is better found now than in a search
-    return ordering
+def _size_of(placed: PlacedSegment) -> SegmentSize:
+    return SegmentSize(placed.count, placed.removed, placed.updated)

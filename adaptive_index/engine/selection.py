@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .scans.plain import Span
+from .kernels.stages.bounded_tile import Span
 
 # All rows, a flag for each, or a run of positions.
 Allowed = None | np.ndarray | range

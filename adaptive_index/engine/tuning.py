@@ -6,7 +6,11 @@ every run. asv_bench/targets/tuning.py measures them, and tries the other number
 
 from typing import NamedTuple
 
-from .layout.format import LARGEST_BLOCK
+from .kernels.format import LARGEST_BLOCK
+from .kernels.primitives.products import RELATIVE_SPEED
+from .kernels.stages.columns import ColumnTuning
+from .kernels.stages.widths import WidthTuning
+from .runtime.processor import REGISTER_LANES
 
 
 class Cost(NamedTuple):
@@ -19,76 +23,71 @@ class Cost(NamedTuple):
         return self.fixed + self.per_column * d
 
 
-class ScanTuning(NamedTuple):
-    """The numbers that the pruned scan's kernel takes."""
-
-    fewest_for_head: int = 4  # queries in one block; fewer read its columns one by one
-    packing_cost: float = 6.0  # of one column of a head, in columns that a lone query reads
-    head_row_cost: float = 8.0  # multiply-adds of a head in the time that a lone query reads one byte
-    survivor_share: float = 0.036  # of a head's time for survivors, over the share of an offset in its later half
-    width_rate: float = 0.01  # how much one group of queries changes that width
-    least_pass: int = 8  # columns that a lone query reads between tests
-    halving_from: float = 100.0  # steps from the centre, beyond which a lone query is compared in double steps
-    survivors_for_head: float = 1.2  # of the time for all columns; if more goes on survivors, a lone query takes heads
-    pass_overhead: int = 8  # columns that could be read in the time of a pass's test
-    seed_width: int = 64  # columns that are read to choose the first rows to score
-    row_overhead: int = 400  # bytes of columns that could be read in the time that it takes to reach one row's codes
-    round_growth: int = 3  # how many times more blocks a query visits in each round; at least 2
-    shared_visits: int = 24  # a batch's rounds are large enough to bring about this many queries to each block
-    first_share: float = 0.3  # of its budget that a query may spend in the first blocks, which hold most survivors
-    strips_ahead: int = 6  # of prefetching
-
-
 class Tuning(NamedTuple):
     # Costs for each row
-    streaming: Cost = Cost(2, 0.2)  # reading it from memory
-    summing: Cost = Cost(2, 0.04)  # one more query against a row that is in cache
-    multiplying: Cost = Cost(0.2, 0.02)  # each query of the plain scan's matrix product
-    refining: Cost = Cost(12, 0.08)  # scoring it on its row codes
-    verifying: Cost = Cost(25, 0.4)  # scoring it in float64
+    streaming: Cost = Cost(1, 0.12)  # reading it from memory
+    summing: Cost = Cost(1, 0.02)  # one more query against a row that is in cache
+    rounding: Cost = Cost(20, 0.2)  # reading it for a product
+    multiplying_bytes: Cost = Cost(0.06, 0.0026 / RELATIVE_SPEED)  # for each query of the product
+    multiplying_floats: Cost = Cost(0.04, 0.16 / REGISTER_LANES)
+    refining: Cost = Cost(8, 0.04)  # bounding it by its 8-bit codes
+    verifying: Cost = Cost(25, 0.2)  # scoring it in float64
     transcendental: Cost = Cost(300, 20)  # the same under a metric with powers or logarithms
     uncompiled_streaming: Cost = Cost(30, 1.0)
     uncompiled_multiplying: Cost = Cost(2, 0.025)
     uncompiled_scoring: Cost = Cost(100, 5)
-    preparing: Cost = Cost(500, 3.0)
+    preparing: Cost = Cost(400, 2.5)
     # Other costs
-    rotating: float = 0.012  # for each row, times d^2
+    routing: Cost = Cost(100, 3)  # of one query in one round, by the number of blocks
+    rotating: float = 0.007  # for each row, times d^2
     finding_axes: float = 0.3  # times d^3
     preparing_at_all: float = 3e6
-    compiling_plain: float = 8e9
-    compiling_pruned: float = 30e9
-    column_read: float = 0.05  # one code, by a lone query
-    head_read: float = 0.008  # one code, in a batch
-    pruned_query: float = 2e3
+    compiling_plain: float = 10e9
+    compiling_pruned: float = 25e9
+    column_read: float = 0.025  # one 4-bit code
+    pruned_query: float = 1.5e3
 
     # When to prepare and to compile
     fewest_rows: int = 1024  # below this the plain scan takes no longer than a pruned scan's fixed costs
-    saved_share: float = 0.7  # of the plain scan's time, by preparing
-    background_share: float = 0.1  # of a cost, lost so far for want of paying it, at which it is paid in the background
+    saved_share: float = 0.75  # of the plain scan's time, by preparing
+    saved_share_of_product: float = 0.4  # the same for a batch, whose plain scan is quick already
+    background_share: float = 0.1  # prepare in the background once the time lost reaches this share of its cost
     compiling_patience: float = 50e6  # time in numpy after which the compiler is started
     merge_ratio: float = 2.0  # a segment is built again with the later ones, unless it is this many times as large
     removed_share: float = 0.125  # or once this share of it has been removed
+    updated_weight: int = 8  # an updated row is read in full, and so counts as this many removed ones
     # Which scan
     fewest_for_product: int = 5  # queries
-    least_product_pairs: int = 2**14  # below this, packing the queries costs more than it saves
+    least_product_pairs: int = 2**12  # below this, centring the queries costs more than it saves
+    fewest_columns_for_bytes: int = 17
+    fewest_for_heads: int = 8  # queries
+    most_assigned: int = 2**19  # values of the rows, for the kernel that finds only the nearest
     selected_share_alone: float = 1 / 16  # of the rows; a smaller selection is scanned plainly
-    selected_share_batch: float = 1 / 6
+    selected_share_batch: float = 1 / 3
     least_budget: float = 60e3  # for a query's survivors: on a small index a second scan would take as long to start
-    rest_factor: int = 16  # after the bounds fail, this many times as many queries go straight to the plain scan
-    fewest_for_shared_order: int = 32  # queries
-    least_k_to_guess: int = 128
+    first_share: float = (
+        0.3  # of its budget that a query has at the start, since the nearest blocks hold most survivors
+    )
+    rest_factor: int = 16  # after a filter fails, up to this many times as many queries go without it
+    least_k_to_guess: int = 100
     guess_margin: float = 2.5  # standard deviations of the k-th row's rank in a sample
+    round_growth: int = 3  # how many times more blocks a query visits in each round; at least 2
+    shared_visits: int = 48  # a batch's rounds are large enough to bring about this many queries to each block
     # Threads and chunks
-    thread_handover: float = 150e3  # a thread is worth waking for at least this much work
+    thread_handover: float = 100e3  # a thread is worth waking for at least this much work
+    shared_alone: float = 600e3  # one query that costs less has one thread
+    own_queries: int = 400  # with this many for each thread, threads need not share a chunk
     brief: float = 100e6  # Ctrl-C can wait this long
     chunk_queries: int = 1024
-    chunk_results: int = 2**20  # heaps beyond this would fall out of cache
+    chunk_candidates: int = 2**22
     chunk_hits: int = 2**20
+    window_bytes: int = 2**19  # of rows that are verified for all queries while they are in cache
     # The layout
     narrow_block: int = 512  # rows, for up to 8 columns: boxes rule out most of such blocks
     block: int = 2048  # rows, at least, for more columns
     block_growth: float = 16.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
-    scan: ScanTuning = ScanTuning()
+    columns: ColumnTuning = ColumnTuning()
+    widths: WidthTuning = WidthTuning()
 
     def block_rows(self, width: int, rows: int) -> int:
         if width <= 8:

@@ -1,6 +1,6 @@
 import pytest
 
-from adaptive_index.engine.kernels.groups import PLAIN_KERNELS
+from adaptive_index.engine.kernels.groups import PLAIN_KERNELS, PRODUCT_KERNELS
 from tests.engine import support
 
 
@@ -25,5 +25,6 @@ def never_giving_up(tune):
 @pytest.fixture
 def uncompiled(monkeypatch):
     """Send every search down the numpy path."""
-    monkeypatch.setattr(PLAIN_KERNELS, "loaded", False)
+    for group in (PLAIN_KERNELS, PRODUCT_KERNELS):
+        monkeypatch.setattr(group, "loaded", False)
     monkeypatch.setattr("adaptive_index.engine.Engine._get_plain_kernels", lambda *_: False)

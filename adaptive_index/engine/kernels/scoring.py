@@ -4,107 +4,108 @@ Invariant: float64 throughout, coordinate j in partial sum j mod PARTIAL_SUMS, f
 score's bits depend on the two vectors alone. Lower is better: an inner product is negated.
 """
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from ..metric import INNER_PRODUCT, L2, PARTIAL_SUMS, Kind
-from ..runtime.compiling import step
-from . import simd
-from .arrays import DoubleMatrix, Doubles, FloatMatrix
-from .simd import Lanes
-
-_NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))
-
-
-class Rows(NamedTuple):
-    """An (n, d) matrix of either type, so that one compiled kernel serves both. The other field is empty."""
-
-    floats: FloatMatrix
-    doubles: DoubleMatrix
-    d: int
+from ..runtime.compiling import inlined, subroutine
+from .primitives import simd
+from .primitives.simd import Lanes
+from .primitives.structs import Struct
+from .primitives.views import Bools, DoubleMatrix, Doubles, on_stack
+from .rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
 
 
-def as_rows(matrix: np.ndarray) -> Rows:
-    d = matrix.shape[1]
-    return Rows(matrix, _NO_DOUBLES, d) if matrix.itemsize == 4 else Rows(_NO_FLOATS, matrix, d)
+class Kind(IntEnum):
+    """What is summed over the coordinates of a query q and a row x. No root is taken."""
+
+    L2 = 0  # (q - x)^2
+    INNER_PRODUCT = 1  # q x; the only kind for which larger is better
+    L1 = 2  # |q - x|
+    LINF = 3  # |q - x|, the largest in place of the sum
+    LP = 4  # |q - x|^p
+    MIXED = 5  # weight |q - x|, or weight [q != x] in a categorical column
+    CHI2 = 6  # (q - m)^2 / m with m = (q + x) / 2; 0 where m is 0
+    KL = 7  # q ln(q / x); 0 where q is 0
+    JEFFREY = 8  # q ln(q / m) + x ln(x / m); a term with a zero factor is 0
+
+
+# The kernels take a kind as a plain number.
+L2, INNER_PRODUCT, L1 = int(Kind.L2), int(Kind.INNER_PRODUCT), int(Kind.L1)
+PARTIAL_SUMS = 16  # promised to users: coordinate j is added to partial sum j mod 16, whatever the processor
+_WIDENED_AT_ONCE = 1024
+
+
+class Scoring(Struct):
+    kind: int
+    parameters: Doubles  # (padded d,); see Metric.column_parameters
 
 
 class Problem(NamedTuple):
     """What is searched, and for what."""
 
     rows: Rows
+    scoring: Scoring
     queries: DoubleMatrix  # (queries, padded d), padded with zeros
-    kind: int
-    parameters: Doubles  # (padded d,); see Metric.column_parameters
+    stop: Bools  # one flag, raised from another thread to end the search early
 
 
-@step
-def load_row(rows: Rows, row: int, j: int) -> Lanes:
-    """Return a whole vector of a row's values from column j on, as float64."""
-    if len(rows.doubles):
-        return simd.load(rows.doubles, row * rows.d + j, PARTIAL_SUMS)
-    return simd.convert(simd.load(rows.floats, row * rows.d + j, PARTIAL_SUMS), np.float64)
+@subroutine
+def score(rows: Rows, scoring: Scoring, query: np.ndarray, row: int) -> float:
+    # A copy of the loop for each of the common kinds, with its terms fixed.
+    if scoring.kind == L2:
+        return common_score(rows, L2, query, row)
+    if scoring.kind == INNER_PRODUCT:
+        return common_score(rows, INNER_PRODUCT, query, row)
+    if scoring.kind == L1:
+        return common_score(rows, L1, query, row)
+    return _other_score(rows, scoring, query, row)
 
 
-@step
-def load_row_end(rows: Rows, row: int, j: int) -> Lanes:
-    """The same where the row may end sooner, padded with zeros."""
-    if len(rows.doubles):
-        return simd.load_first(rows.doubles, row * rows.d + j, rows.d - j)
-    return simd.convert(simd.load_first(rows.floats, row * rows.d + j, rows.d - j), np.float64)
-
-
-@step
-def rows_ahead(d: int) -> int:
-    """Return how many rows before its use a row is prefetched."""
-    return min(1 + 1024 // d, 16)
-
-
-@step
-def prefetch_row(rows: Rows, row: int) -> None:
-    start, last = row * rows.d, (row + 1) * rows.d - 1
-    if len(rows.doubles):
-        for j in range(start, last + 8, 8):
-            simd.prefetch(rows.doubles, min(j, last))
-    else:
-        for j in range(start, last + 16, 16):
-            simd.prefetch(rows.floats, min(j, last))
-
-
-@step
-def score(problem: Problem, query: int, row: int) -> float:
-    """Score a row under a metric that has bounds."""
-    rows, kind, q = problem.rows, problem.kind, problem.queries[query]
-    whole = rows.d & -PARTIAL_SUMS
-    sums = simd.repeat(0.0, PARTIAL_SUMS)
-    for j in range(0, whole, PARTIAL_SUMS):
-        sums = sums + _bounded_terms(kind, simd.load(q, j, PARTIAL_SUMS), load_row(rows, row, j))
-    if whole < rows.d:
-        sums = sums + _bounded_terms(kind, simd.load(q, whole, PARTIAL_SUMS), load_row_end(rows, row, whole))
+@inlined
+def common_score(rows: Rows, kind: int, query: np.ndarray, row: int) -> float:
+    """`score` under L2, inner product or L1."""
+    sums, start = simd.repeat(0.0, PARTIAL_SUMS), 0
+    if holds_doubles(rows):
+        sums, start = _add_terms(kind, query, doubles_of(rows, row), sums), rows.d
+    while start < rows.d:
+        values = floats_of(rows, row, start, on_stack(_WIDENED_AT_ONCE, np.float32))
+        sums = _add_terms(kind, query[start:], values, sums)
+        start += len(values)
     return -simd.total(sums) if kind == INNER_PRODUCT else simd.total(sums)
 
 
-@step
-def _bounded_terms(kind: int, q: Lanes, x: Lanes) -> Lanes:
+@inlined
+def _add_terms(kind: int, query: np.ndarray, values: np.ndarray, sums: Lanes) -> Lanes:
+    whole = len(values) & -PARTIAL_SUMS
+    for j in range(0, whole, PARTIAL_SUMS):
+        sums = sums + _common_terms(kind, simd.load(query, j), simd.convert(simd.load(values, j), np.float64))
+    if whole < len(values):
+        last = simd.convert(load_some(values, whole, len(values) - whole), np.float64)
+        sums = sums + _common_terms(kind, simd.load(query, whole), last)
+    return sums
+
+
+@inlined
+def _common_terms(kind: int, q: Lanes, x: Lanes) -> Lanes:
     if kind == L2:
         return (q - x) * (q - x)
     return q * x if kind == INNER_PRODUCT else simd.magnitude(q - x)
 
 
-@step
-def score_without_bounds(problem: Problem, query: int, row: int) -> float:
-    q = problem.queries[query]
+@subroutine
+def _other_score(rows: Rows, scoring: Scoring, query: np.ndarray, row: int) -> float:
     sums = widest = simd.repeat(0.0, PARTIAL_SUMS)
-    for j in range(0, problem.rows.d, PARTIAL_SUMS):
-        x = load_row_end(problem.rows, row, j)
-        terms = _other_terms(problem.kind, simd.load(q, j), x, simd.load(problem.parameters, j))
+    for j in range(0, rows.d, PARTIAL_SUMS):
+        x = load_doubles(rows, row, j)
+        terms = _other_terms(scoring.kind, simd.load(query, j), x, simd.load(scoring.parameters, j))
         sums, widest = sums + terms, simd.larger(widest, terms)
     summed = simd.total(sums)
-    return simd.largest(widest) if problem.kind == Kind.LINF.value and not np.isnan(summed) else summed
+    return simd.largest(widest) if scoring.kind == Kind.LINF.value and not np.isnan(summed) else summed
 
 
-@step
+@inlined
 def _other_terms(kind: int, q: Lanes, x: Lanes, parameters: Lanes) -> Lanes:
     gaps = simd.magnitude(q - x)
     if kind == Kind.LINF.value:
@@ -121,6 +122,6 @@ def _other_terms(kind: int, q: Lanes, x: Lanes, parameters: Lanes) -> Lanes:
     return _relative_entropy(q, middle) + _relative_entropy(x, middle)
 
 
-@step
+@inlined
 def _relative_entropy(p: Lanes, reference: Lanes) -> Lanes:
     return p * simd.logarithm(simd.if_positive(p, p / reference, 1.0))

@@ -1,35 +1,21 @@
-"""The coordinates that the pruned scan works in: centred, of unit scale, and rotated where that pays."""
+"""Chooses the coordinates that the pruned scan works in: centred, of unit scale, and rotated where that pays."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from ..kernels.arrays import Doubles, IntMatrix, Longs
-from ..kernels.simd import LANES, padded
-from ..metric import Kind, Metric
+from ..kernels.allowances import allowances
+from ..kernels.building.projecting import AXIS_UNIT, Basis
+from ..kernels.distance import Geometry
+from ..kernels.primitives.simd import LANES, padded
+from ..kernels.primitives.views import aligned_copy
+from ..metric import Metric
 
-# Within these limits no float32 square overflows in the basis, and no float64 score overflows outside it.
-# Rows and queries beyond them are scanned plainly.
-LONGEST = 2.0**40
+ROUTING_COLUMNS = 32
+# Within these limits no float64 score of a row in the basis overflows or underflows.
 _SCALE_LIMITS = {np.dtype(np.float32): 2.0**85, np.dtype(np.float64): 2.0**400}
-AXIS_UNIT = 2.0**-15  # axes are stored in 16 bits, so that rotating is exact arithmetic on whole numbers
-LEAD_COLUMNS = 32
-_SHARE_KEPT = 0.97  # of the squared distance between neighbours
-
-
-class Basis(NamedTuple):
-    origin: Doubles  # (padded d,); zero under inner product
-    scale: float
-    # The rotation, which stretches no vector: (padded width / LANES, padded d / 2 * LANES) words. A word holds two
-    # coordinates of one axis, and LANES axes lie side by side. Empty if there is no rotation.
-    axes: IntMatrix
-    width: int  # how many columns there are after it
-    lead: Longs  # the columns of most variance, by which rows are clustered and queries are routed to blocks
-    unit_queries: bool  # under inner product only a query's direction matters
-
-    @property
-    def is_rotated(self) -> bool:
-        return len(self.axes) > 0
+# Of the squared distance between neighbours: the share that the 4-bit columns hold, and that the 8-bit codes do.
+_SHARES_KEPT = 0.97, 0.995
 
 
 def median_row(rows: np.ndarray, count: int) -> np.ndarray:
@@ -41,7 +27,7 @@ def median_row(rows: np.ndarray, count: int) -> np.ndarray:
 @np.errstate(all="ignore")
 def fit_basis(sample: np.ndarray, row_count: int, metric: Metric, rotation: str | None) -> Basis:
     """Choose a basis from a shuffled sample of finite rows."""
-    d, inner_product = sample.shape[1], metric.kind == Kind.INNER_PRODUCT
+    d, inner_product = sample.shape[1], metric.ignores_query_length
     centre = median_row(sample, 256).astype(np.float64)
     origin = np.zeros(padded(d))
     origin[:d] = 0 if inner_product else centre
@@ -56,15 +42,34 @@ def fit_basis(sample: np.ndarray, row_count: int, metric: Metric, rotation: str 
     del centred
     shaped -= shaped.mean(axis=0)
     if not may_rotate(row_count, d, rotation) or (rotation == "auto" and _is_flat(shaped)):
-        lead = np.argsort(-_lengths(shaped.T), kind="stable")[:LEAD_COLUMNS].copy()
-        return Basis(origin, scale, np.empty((0, 0), np.int32), d, lead, inner_product)
+        widest = np.argsort(-_lengths(shaped.T), kind="stable")[:ROUTING_COLUMNS].copy()
+        return Basis(origin, scale, np.empty((0, 0), np.int32), d, np.arange(d), widest, inner_product)
     axes = _principal_axes(shaped)
-    width = _useful_width(shaped, axes)
-    matrix = np.zeros((padded(d), padded(width)), np.int16)
-    matrix[:d, :width] = _stored_axes(axes[:, :width])
-    pairs = matrix.reshape(padded(d) // 2, 2, -1, LANES).transpose(2, 0, 3, 1).copy()
-    words = pairs.reshape(len(pairs), -1).view(np.int32)
-    return Basis(origin, scale, words, width, np.arange(min(width, LEAD_COLUMNS)), inner_product)
+    columns, width = _useful_widths(shaped, axes)
+    matrix = np.zeros((padded(width), padded(d)), np.int16)
+    matrix[:width, :d] = _stored_axes(axes[:, :width]).T
+    widest = np.arange(min(columns, ROUTING_COLUMNS))
+    return Basis(origin, scale, _as_panels(matrix.view(np.int32)), width, np.arange(columns), widest, inner_product)
+
+
+def in_order(basis: Basis, order: np.ndarray) -> Basis:
+    """Return a new basis with the columns that the ordering knows in this order, which is the one that heads follow."""
+    axes, places = basis.axes, np.argsort(order)
+    if basis.is_rotated:
+        words = axes.reshape(len(axes), -1, LANES).transpose(0, 2, 1).reshape(len(axes) * LANES, -1).copy()
+        words[: len(order)] = words[order]
+        axes = _as_panels(words)
+    return replace(basis, axes=axes, places=places, routing_columns=places[basis.routing_columns])
+
+
+def geometry_of(basis: Basis, d: int, metric: Metric) -> Geometry:
+    allow = allowances(len(basis.origin), basis.is_rotated)
+    return Geometry(int(metric.kind), d, basis.width, basis.scale, basis.routing_columns, allow)
+
+
+def _as_panels(words: np.ndarray) -> np.ndarray:
+    """`words` has a row for each axis."""
+    return aligned_copy(words.reshape(-1, LANES, words.shape[1]).transpose(0, 2, 1).reshape(len(words) // LANES, -1))
 
 
 def may_rotate(row_count: int, d: int, rotation: str | None) -> bool:
@@ -112,12 +117,12 @@ def _stored_axes(axes: np.ndarray) -> np.ndarray:
         shrink = 1 - 1.2 * stretch
 
 
-def _useful_width(centred: np.ndarray, axes: np.ndarray) -> int:
+def _useful_widths(centred: np.ndarray, axes: np.ndarray) -> list[int]:
     """Count the axes that tell neighbours apart. Variance would mislead: between far clusters it hides the rest."""
     few = centred[:128]
     distances = np.einsum("ij,ij->i", centred, centred) - 2 * few @ centred.T
     np.fill_diagonal(distances, np.inf)
     energy = ((few - centred[distances.argmin(axis=1)]) @ axes) ** 2
     shares = np.nansum(energy / energy.sum(axis=1, keepdims=True), axis=0).cumsum()
-    needed = int(np.searchsorted(shares, _SHARE_KEPT * shares[-1], "right")) + 1
-    return min(padded(needed), axes.shape[1])
+    needed = np.searchsorted(shares, np.multiply(_SHARES_KEPT, shares[-1]), "right") + 1
+    return [min(padded(count), axes.shape[1]) for count in needed.tolist()]

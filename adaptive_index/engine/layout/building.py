@@ -5,18 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.simd import LANES, padded
+from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely
+from ..kernels.distance import LONGEST
+from ..kernels.format import Segment, empty_segment
+from ..kernels.primitives.simd import padded
 from ..metric import Metric
+from ..ordering import FittedOrdering, OrderingSource
 from ..runtime.blas import with_blas_threads
 from ..runtime.threads import run
 from ..tuning import Tuning
-from .allowances import allowances
-from .basis import LONGEST, Basis, fit_basis
+from .basis import fit_basis, geometry_of, in_order
+from .blocks import fill_block
 from .clustering import split_into_blocks
-from .format import Segment, empty_segment
-from .prepared import SAMPLE_ROWS
-from .projecting import offsets_from, rotated_precisely
-from .quantising import quantise_block
+from .prepared import SAMPLE_ROWS, shapes_in
 
 _PIECE_VALUES = 2**17
 
@@ -33,14 +34,22 @@ class Builder(NamedTuple):
     threads: int
     stop: np.ndarray
 
-    def basis(self, count: int, rotation: str | None) -> Basis | None:
-        """Fit a basis to the first `count` rows. Return None if a sample holds no finite row."""
+    @np.errstate(all="ignore")
+    def basis(self, count: int, rotation: str | None, source: OrderingSource) -> tuple[Basis, FittedOrdering] | None:
+        """Fit a basis and an ordering to the first `count` rows. Return None if a sample holds no usable row."""
         sample = self.read(np.random.default_rng(0).choice(count, min(count, SAMPLE_ROWS), replace=False))
         sample = sample[np.isfinite(sample).all(axis=1)]
         if len(sample) == 0:
             return None
         rotation = rotation if self.metric.is_euclidean else None
-        return with_blas_threads(self.threads, fit_basis, sample, count, self.metric, rotation)
+        basis = with_blas_threads(self.threads, fit_basis, sample, count, self.metric, rotation)
+        offsets, squares = offsets_from(basis, sample, np.zeros(len(basis.origin), np.float32))
+        columns = len(basis.places)
+        points = rotated_precisely(basis, offsets, columns)[squares < LONGEST**2, :columns]
+        if len(points) == 0:
+            return None
+        ordering = FittedOrdering(source, np.ascontiguousarray(points), self.threads)
+        return in_order(basis, ordering.usual_order), ordering
 
     def segment(self, basis: Basis, d: int, first: int, count: int) -> tuple[Segment, np.ndarray] | None:
         """Return the segment of `count` rows from `first` on, and the positions in it of those that it cannot hold."""
@@ -51,21 +60,19 @@ class Builder(NamedTuple):
         blocks = split_into_blocks(points, np.flatnonzero(usable), *sizes, self.threads, self.stop)
         del points
         blocks = [ids for ids in blocks if len(ids)]
-        segment = empty_segment([len(ids) for ids in blocks], d, basis.width, len(basis.lead), basis.unit_queries)
-
-        allow = allowances(len(basis.origin), basis.is_rotated)
+        block_rows, geometry = np.array([len(ids) for ids in blocks], np.int64), geometry_of(basis, d, self.metric)
+        segment = empty_segment(block_rows, shapes_in(basis, d, block_rows))
 
         def fill(number: int) -> None:
-            ids = blocks[number]
-            quantise_block(segment, number, self.read(first + ids), ids, basis, self.metric, allow)
+            fill_block(segment, number, self.read(first + blocks[number]), blocks[number], basis, geometry)
 
         run(fill, range(len(blocks)), self.threads, self.stop)
         return None if self.stop[0] else (segment, np.flatnonzero(~usable))
 
     def _clustering_points(self, basis: Basis, d: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows' lead columns, and which rows the basis can hold."""
-        lead = len(basis.lead)
-        points, usable = np.zeros((count, padded(lead)), np.float32), np.empty(count, np.bool_)
+        """Return the rows' routing columns, and which rows the basis can hold."""
+        columns = basis.routing_columns
+        points, usable = np.zeros((count, padded(len(columns))), np.float32), np.empty(count, np.bool_)
         piece, zero = 1 + _PIECE_VALUES // d, np.zeros(len(basis.origin), np.float32)
 
         @np.errstate(all="ignore")
@@ -73,9 +80,7 @@ class Builder(NamedTuple):
             some = slice(start, min(start + piece, count))
             offsets, squares = offsets_from(basis, self.read(first + np.arange(some.start, some.stop)), zero)
             usable[some] = squares < LONGEST**2
-            points[some, :lead] = rotated_precisely(basis.axes[: padded(lead) // LANES], offsets).take(
-                basis.lead, axis=1
-            )
+            points[some, : len(columns)] = rotated_precisely(basis, offsets, columns.max() + 1).take(columns, axis=1)
             if basis.unit_queries:  # rows of like length belong together: a block is judged by its longest
                 points[some, -1] = 2 * np.sqrt(squares)
 

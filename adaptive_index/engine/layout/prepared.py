@@ -2,18 +2,24 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..kernels.arrays import aligned_copy
-from ..kernels.products import INTERLEAVED_BYTES
-from ..kernels.simd import padded
+from ..kernels.building.projecting import Basis
+from ..kernels.distance import Geometry
+from ..kernels.format import Segment, decode, segment_shapes
+from ..kernels.primitives.views import aligned_copy
+from ..kernels.scans.by_columns import ColumnRecord, new_column_record
+from ..kernels.stages.bounded_tile import Span
+from ..kernels.stages.widths import HeadWidths, new_head_widths
+from ..metric import Metric
 from ..ordering import FittedOrdering
-from .allowances import Allowances, allowances
-from .basis import Basis
-from .format import STRIP, WORD, Segment
+from .basis import geometry_of
 
 SAMPLE_ROWS = 4096
+
+Part = TypeVar("Part", Basis, Segment)
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,9 @@ class PlacedSegment:
     segment: Segment
     first: int
     count: int
-    unindexed: np.ndarray  # positions in it of rows that are not finite, or too far out; they are scanned plainly
+    unindexed: np.ndarray  # positions in it of rows that are not finite, too far out or updated; scanned plainly
     removed: int = 0  # rows whose codes are still in it
+    updated: int = 0  # rows whose codes are out of date
 
     def without(self, kept: np.ndarray, first: int) -> "PlacedSegment":
         """`kept` has a flag for each of its rows."""
@@ -41,47 +48,80 @@ class PlacedSegment:
         else:
             positions = np.append(np.cumsum(kept, dtype=np.int32) * kept - 1, np.int32(-1))  # -1 maps to itself
             ids, unindexed = positions[ids], positions[self.unindexed[kept[self.unindexed]]].astype(np.int64)
-        return PlacedSegment(self.segment._replace(ids=ids), first, count, unindexed, self.removed + self.count - count)
+        removed = self.removed + self.count - count
+        return PlacedSegment(replace(self.segment, ids=ids), first, count, unindexed, removed, self.updated)
+
+    def with_updated(self, positions: np.ndarray) -> "PlacedSegment":
+        """Leave the rows at these positions to the plain scan. They are counted in the whole index."""
+        own = positions[(positions >= self.first) & (positions < self.first + self.count)] - self.first
+        if len(own) == 0:
+            return self
+        is_updated = np.zeros(self.count + 1, np.bool_)  # an id of -1 finds the last flag
+        is_updated[own] = True
+        segment = replace(self.segment, ids=np.where(is_updated[self.segment.ids], np.int32(-1), self.segment.ids))
+        unindexed = np.union1d(self.unindexed, own)
+        updated = self.updated + len(unindexed) - len(self.unindexed)
+        return replace(self, segment=segment, unindexed=unindexed, updated=updated)
 
 
 @dataclass(frozen=True)
 class Layout:
     basis: Basis
-    ordering: FittedOrdering
+    geometry: Geometry
+    ordering: FittedOrdering | None  # None in a stored layout, until a search needs it
     segments: tuple[PlacedSegment, ...]  # of consecutive rows
+    # What searches have learnt. It changes, and affects speed alone.
+    head_widths: HeadWidths
+    column_record: ColumnRecord
 
-    @cached_property
-    def allow(self) -> Allowances:
-        return allowances(len(self.basis.origin), self.basis.is_rotated)
+    @classmethod
+    def of(
+        cls, basis: Basis, d: int, metric: Metric, ordering: FittedOrdering | None, segments: tuple[PlacedSegment, ...]
+    ) -> "Layout":
+        geometry = geometry_of(basis, d, metric)
+        return cls(basis, geometry, ordering, segments, new_head_widths(basis.width), new_column_record())
 
     @cached_property
     def covered(self) -> int:
         return sum(placed.count for placed in self.segments)
 
     @cached_property
-    def most_strips(self) -> int:
-        return max(int(placed.segment.blocks["strips"].max(initial=1)) for placed in self.segments)
+    def scratch_sizes(self) -> tuple[int, int]:
+        """The most blocks of a segment and the most rows of a block, rounded up so that layouts can share scratch."""
+        blocks = max(len(placed.segment.blocks) for placed in self.segments)
+        rows = max(int(placed.segment.blocks["rows"].max(initial=1)) for placed in self.segments)
+        return 1 << blocks.bit_length(), -(-rows // 1024) * 1024
 
     @cached_property
-    def removed(self) -> int:
-        return sum(placed.removed for placed in self.segments)
+    def has_dead_codes(self) -> bool:
+        return any(placed.removed or placed.updated for placed in self.segments)
 
     @cached_property
     def unindexed(self) -> np.ndarray:
         return np.concatenate([placed.first + placed.unindexed for placed in self.segments])
 
+    @cached_property
+    def lone_sizes(self) -> tuple[int, int, int, int]:
+        """`scratch_sizes`, and the numbers of 8-bit and 4-bit columns."""
+        return *self.scratch_sizes, self.basis.width, len(self.basis.places)
+
+    def spans_left(self, rows: int) -> list[Span]:
+        """Return those of that many rows that are left to the plain scan."""
+        spans = [Span(0, len(self.unindexed), self.unindexed)] if len(self.unindexed) else []
+        return [*spans, Span(self.covered, rows)] if self.covered < rows else spans
+
     @property
     def nbytes(self) -> int:
-        arrays = [*self.basis, *(array for placed in self.segments for array in (*placed.segment, placed.unindexed))]
-        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        return self.basis.nbytes + sum(placed.segment.nbytes + placed.unindexed.nbytes for placed in self.segments)
 
     def copy(self) -> "Layout":
-        basis = Basis._make(part.copy() if isinstance(part, np.ndarray) else part for part in self.basis)
+        basis = _copied(self.basis)
+        geometry = replace(self.geometry, routing_columns=basis.routing_columns)
         segments = tuple(
-            replace(placed, segment=Segment._make(map(aligned_copy, placed.segment)), unindexed=placed.unindexed.copy())
+            replace(placed, segment=_copied(placed.segment), unindexed=placed.unindexed.copy())
             for placed in self.segments
         )
-        return Layout(basis, self.ordering, segments)
+        return replace(self, basis=basis, geometry=geometry, segments=segments)
 
     def without(self, kept: np.ndarray) -> "Layout | None":
         segments, first = [], 0
@@ -92,18 +132,24 @@ class Layout:
                 first += rest.count
         return replace(self, segments=tuple(segments)) if segments else None
 
+    def with_updated(self, positions: np.ndarray) -> "Layout":
+        return replace(self, segments=tuple(placed.with_updated(positions) for placed in self.segments))
 
-def decoded_sample(segment: Segment, width: int) -> np.ndarray:
-    """Return shuffled rows in the basis, as their column codes give them. The rows themselves may be on disk."""
-    present = np.flatnonzero(segment.ids >= 0)
-    slots = np.random.default_rng(0).choice(present, min(len(present), SAMPLE_ROWS), replace=False)
-    strips = slots // STRIP
-    numbers = np.searchsorted(segment.blocks["first_strip"], strips, "right") - 1
-    first, count = segment.blocks["first_strip"][numbers], segment.blocks["strips"][numbers]
-    starts = (first * (padded(width, WORD) - 1) + strips) * STRIP + INTERLEAVED_BYTES[slots % STRIP]
-    sample = np.empty((len(slots), width), np.float32)
-    for column in range(width):
-        sample[:, column] = segment.columns[starts + column * STRIP * count]
-    sample *= segment.strips["step"][strips, None]
-    sample += segment.rotated_centres[numbers, :width]
-    return sample
+    def decoded_sample(self) -> np.ndarray:
+        """Return shuffled rows as the ordering knows them, from their codes. The rows themselves may be on disk."""
+        segment = max((placed.segment for placed in self.segments), key=lambda segment: len(segment.ids))
+        slots, places = int(segment.blocks["rows"].sum()), self.basis.places
+        if slots == 0:
+            return np.zeros((1, len(places)), np.float32)
+        some = np.random.default_rng(0).choice(slots, min(slots, SAMPLE_ROWS), replace=False)
+        return decode(segment, some, len(places)).take(places, axis=1)
+
+
+def shapes_in(basis: Basis, d: int, block_rows: np.ndarray) -> dict[str, tuple[int, ...]]:
+    """Return the shapes of a segment's arrays."""
+    return segment_shapes(block_rows, d, basis.width, len(basis.places), len(basis.routing_columns), basis.unit_queries)
+
+
+def _copied(struct: Part) -> Part:
+    arrays: dict[str, Any] = {name: part for name, part in struct.as_dict().items() if isinstance(part, np.ndarray)}
+    return replace(struct, **{name: aligned_copy(array) for name, array in arrays.items()})

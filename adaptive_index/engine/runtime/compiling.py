@@ -1,26 +1,29 @@
-"""The two decorators under which all of the engine's machine code is compiled.
+"""The decorators under which all of the engine's machine code is compiled.
 
 No compiled code allocates. So it pays for no reference counting, cannot run out of memory, and returns no array,
 which Ctrl-C could interrupt in the making.
+
+numba has no public way to store a compiled function or to spare its parts from being optimised twice. The private names
+that do this are imported where they are used, so that a numba without them fails to compile and not to import.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numba import config, njit
-from numba.core import serialize
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba.core.compiler import Compiler
 
-from ..kernels.arrays import field_annotations, numba_type, require_type
+from ..kernels.primitives.structs import annotations_of, numba_type, require_type
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 class Kernel:
-    """An entry point to machine code: serial, free of the GIL, and callable once its group is loaded."""
+    """An entry point to machine code: serial, free of the GIL, and callable once its group is loaded.
+
+    It is compiled once, for the types that its annotations give.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.name = function, f"{function.__module__}.{function.__name__}"
@@ -32,19 +35,27 @@ class Kernel:
 
     def compile(self) -> bytes:
         """Return the machine code, in the form that `load` takes."""
-        signature = tuple(map(numba_type, field_annotations(self.function).values()))
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.serialize import dumps
+
+        signature = tuple(map(numba_type, annotations_of(self.function).values()))
         dispatcher = njit(signature, nogil=True, **_OPTIONS)(self.function)
         with global_compiler_lock:
-            return serialize.dumps(dispatcher.overloads[signature]._reduce())
+            return dumps(dispatcher.overloads[signature]._reduce())
 
     def load(self, code: bytes) -> None:
+        from numba.core.compiler import CompileResult
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.registry import cpu_target
+        from numba.core.serialize import cloudpickle
+
         with global_compiler_lock:
             if self.entry_point is None:  # another thread may have been quicker
-                compiled = CompileResult._rebuild(cpu_target.target_context, *serialize.cloudpickle.loads(code))
+                compiled = CompileResult._rebuild(cpu_target.target_context, *cloudpickle.loads(code))
                 self.entry_point = self._checking(compiled.entry_point) if config.BOUNDSCHECK else compiled.entry_point
 
     def _checking(self, entry_point: Callable[..., Any]) -> Callable[..., Any]:
-        parameters = field_annotations(self.function).items()
+        parameters = annotations_of(self.function).items()
 
         def call(*arguments: Any) -> Any:
             for (name, annotation), argument in zip(parameters, arguments, strict=True):
@@ -54,17 +65,20 @@ class Kernel:
         return call
 
 
-class _InlinedLibrary(JITCodeLibrary):
-    """The code of a step, which only ever runs as part of a kernel.
+@cache
+def _unfinished_library() -> type:
+    from numba.core.codegen import JITCodeLibrary
 
-    numba would optimise it and turn it into machine code, and do so again for each caller on the way up to the kernel.
-    """
+    class UnfinishedLibrary(JITCodeLibrary):
+        """numba would optimise a part and turn it into machine code, and again for each caller up to the kernel."""
 
-    def _optimize_final_module(self) -> None:
-        pass
+        def _optimize_final_module(self) -> None:
+            pass
 
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+        def _finalize_final_module(self) -> None:
+            self._finalized = True
+
+    return UnfinishedLibrary
 
 
 class StepCompiler(Compiler):
@@ -75,12 +89,17 @@ class StepCompiler(Compiler):
     def define_pipelines(self) -> Any:
         if self.takes_shortcut:
             context = self.state.targetctx
-            self.state.library = _InlinedLibrary(context.codegen(), self.state.func_id.func_qualname)
-            # numba wants a built-in function of its own for each step, which is never called.
+            self.state.library = _unfinished_library()(context.codegen(), self.state.func_id.func_qualname)
+            # numba wants a built-in function of its own for each part, which is never called.
             self.state.targetctx = context.subtarget(get_executable=lambda *_: [].clear)
         return super().define_pipelines()
 
 
-def step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a part of a kernel, to be inlined into its callers."""
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a part of a kernel that is copied into each of its callers."""
     return njit(forceinline=True, no_cpython_wrapper=True, pipeline_class=StepCompiler, **_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a part of a kernel that is large enough to be worth a call."""
+    return njit(no_cpython_wrapper=True, pipeline_class=StepCompiler, **_OPTIONS)(function)

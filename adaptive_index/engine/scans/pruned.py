@@ -1,224 +1,168 @@
-"""The pruned scan of one segment. In a round, all of a block's queries visit it together, while it is in cache."""
+"""The pruned scan: takes the queries into the basis, and sends them through each segment's blocks in rounds."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import simd
-from ..kernels.collecting import must_stop
-from ..kernels.groups import PRUNED_KERNELS
-from ..kernels.references import by_reference
-from ..kernels.selecting import HIGHEST_KEY, cutoff, keys_at
-from ..kernels.simd import LANES
-from ..layout.format import STRIP, WORD
-from ..metric import L1
-from ..runtime.compiling import step
-from .bounds import offset_square, open_visit, update_radius
-from .columns import begin_columns, prefetch_block, prefetch_floats, read_columns, row_cost
-from .head import (
-    SEEDING,
-    choose_widths,
-    learn_width,
-    multiply_head,
-    pack_head,
-    reset_widths,
-    sort_by_width,
-    stored_width,
+from ..kernels.building.projecting import new_rotating_scratch
+from ..kernels.scans.by_columns import (
+    ColumnOrders,
+    Rounds,
+    new_column_orders,
+    new_lone_scratch,
+    order_columns,
+    scan_by_columns,
 )
-from .routing import NOT_STARTED, plan_round
-from .rows import list_survivors, low_bits, offer_copies, refine, verify
-from .state import GROUP, MEMBERS, Scan
+from ..kernels.scans.by_heads import new_batch_scratch, scan_by_heads
+from ..kernels.scans.delivering import Share
+from ..kernels.scans.visiting import (
+    Budget,
+    ProjectedQueries,
+    Target,
+    list_round,
+    new_projected_queries,
+    new_visit_scratch,
+    project_queries,
+    route_round,
+)
+from ..kernels.stages.routing import Plan, new_plan
+from ..layout.prepared import Layout
+from .context import ALONE, Chunk, Context, share_out
+from .scratch import borrow, give_back, rounded_up
+
+NO_SLOTS = np.empty(0, np.int64)
+_ONE_ROUND = Rounds(0, 0)
+_NO_ORDERS = np.empty((0, 0), np.uint16)
 
 
-@PRUNED_KERNELS.kernel
-def scan_segment(whole: Scan) -> None:
-    """Offer the collector each row of the task that can be in an answer, unless the query is given up."""
-    scan = by_reference(whole)
-    state, tuning, given_up = scan.state, scan.tuning, scan.queries.given_up
-    queries, blocks = len(state.progress), len(scan.segment.blocks)
-    for query in range(queries):
-        progress = state.progress[query]
-        progress.done, progress.first_test, progress.columns = NOT_STARTED, tuning.least_pass, stored_width(scan)
-        progress.visited = progress.candidates = progress.wasted = progress.head_visits = progress.is_ordered = 0
-        for place in range(scan.collector.k):
-            state.upper_bounds[query, place] = np.inf
-        if np.isnan(scan.queries.lengths[query]):
-            given_up[query] = True
-    reset_widths(scan)
-    scan.scratch.reserve[0] = scan.task.reserve
+class Restriction(NamedTuple):
+    """Which rows of a layout the queries may return."""
 
-    # Small rounds tighten the thresholds sooner, but bring fewer queries to each block. A radius needs none.
-    least_quota = tuning.shared_visits * blocks // queries if queries >= tuning.fewest_for_head else 0
-    quota = 1 if scan.collector.k else blocks + 1
-    while plan_round(scan, quota):
-        for group in range(len(state.wanted)):
-            _visit_blocks(scan, group)
-        quota = max(quota * tuning.round_growth, least_quota)
-    for query in range(queries):
-        if not (given_up[query] or must_stop(scan.collector)):
-            verify(scan, query, 0)
+    flags: np.ndarray  # for each position, or empty if all are allowed
+    share: float
+    first_slots: np.ndarray  # for each query, counted through all segments; or empty
 
 
-@step
-def _visit_blocks(scan: Scan, group: int) -> None:
-    """Visit those of 16 blocks that any query wants."""
-    wanted, present, count, blocks = scan.state.wanted[group], scan.state.sequence[0], 0, 0
-    for query in range(len(wanted)):
-        present[count] = query
-        count += wanted[query] != 0
-        blocks |= wanted[query]
-    for i in range(count):  # query by query, since the centres stay in cache and a batch's queries do not
-        query, bits = present[i], np.int64(wanted[present[i]])
-        prefetch_floats(scan.queries.centred[present[min(i + 1, count - 1)]], scan.problem.rows.d)
-        while bits:
-            bit, bits = simd.lowest_bit(bits), bits & bits - 1
-            scan.state.squares[query, bit] = offset_square(scan, group * LANES + bit, query)
-    while blocks and not must_stop(scan.collector):
-        bit = simd.lowest_bit(blocks)
-        blocks &= blocks - 1
-        number, visits = group * LANES + bit, 0
-        if blocks and count == 1:
-            prefetch_block(scan, group * LANES + simd.lowest_bit(blocks), present[0])
-        for query in present[:count]:
-            if wanted[query] >> bit & 1 and not scan.queries.given_up[query]:
-                scan.state.progress[query].visited += 1
-                if scan.segment.blocks[number].is_copies:
-                    offer_copies(scan, number, query)
-                else:
-                    visits += open_visit(scan, number, query, scan.state.visits[visits])
-        _visit_block(scan, number, visits)
+def column_orders(layout: Layout, known: np.ndarray, found: ColumnOrders) -> np.ndarray:
+    """Return the order in which to read the columns, for each query or for all."""
+    assert layout.ordering
+    scores = layout.ordering.scores(known)
+    if scores.dtype != np.float32 or scores.ndim == 1 or not scores.flags.c_contiguous:
+        with np.errstate(all="ignore"):
+            scores = np.array(scores, np.float32, order="C", ndmin=2)
+    order_columns(scores, layout.basis.places, found)
+    return found.orders[: len(scores)]
 
 
-@step
-def _visit_block(scan: Scan, number: int, count: int) -> None:
-    visits, sequence, scratch = scan.state.visits, scan.state.sequence[1], scan.scratch
-    by_head = count > 0 and scan.problem.kind != L1 and _takes_head(scan, number, count)
-    first = packed = 0
-    while first < count:
-        members, listed = 1, False
-        if by_head:
-            listed = visits[sequence[first]].width_class != SEEDING
-            members = choose_widths(scan, first, min(MEMBERS if listed else GROUP, count - first))
-            packed = _filter_by_head(scan, number, first, members, packed, listed)
-        rejected = 0
-        for member in range(members):
-            visit = visits[sequence[first + member] if by_head else first]
-            if listed and member + 1 < members and scratch.ends[member + 2] > scratch.ends[member + 1]:
-                prefetch_floats(scan.queries.centred[visits[sequence[first + member + 1]].query], scan.problem.rows.d)
-            rejected += _finish_visit(scan, number, visit, member, by_head, scratch.ends[members] if listed else -1)
-            if by_head and (member % GROUP == GROUP - 1 or member == members - 1):
-                pairs = (member % GROUP + 1) * scan.segment.blocks[number].rows
-                widest = visits[sequence[first + member - member % GROUP]]
-                learn_width(scan, number, widest, pairs, scratch.group_widths[member // GROUP], rejected)
-                rejected = 0
-        first += members
+class PrunedScan:
+    """One chunk's scan of a layout, by heads or else by columns."""
 
+    def __init__(self, context: Context, layout: Layout, chunk: Chunk, by_heads: bool) -> None:
+        self._context, self._layout, self._chunk, self._by_heads = context, layout, chunk, by_heads
+        self._count = len(chunk.problem.queries)
 
-@step
-def _takes_head(scan: Scan, number: int, count: int) -> bool:
-    """Whether a head is faster than single columns for a block's visits. If so, they are sorted for it."""
-    visits, progress, tuning = scan.state.visits, scan.state.progress, scan.tuning
-    must = progress[visits[0].query].head_visits > 0
-    progress[visits[0].query].head_visits -= must
-    if count < tuning.fewest_for_head * (1 if stored_width(scan) > 8 else 4) and not must:
-        return False
-    sort_by_width(scan, number, count)
-    columns = 0.0
-    for visit in visits[:count]:
-        columns += progress[visit.query].columns
-    width = min(scan.scratch.widths[visits[scan.state.sequence[1, 0]].width_class], stored_width(scan))
-    return must or count >= tuning.shared_visits or columns >= tuning.packing_cost * width
+    def run(self, restriction: Restriction, is_guided: bool) -> np.ndarray | None:
+        """Return which queries were given up, if any. They are `is_guided` if their thresholds are near the final ones."""
+        layout, count, geometry = self._layout, self._count, self._layout.geometry
+        budget, credit, reserve = self._context.planner.budget(count, layout.covered)
+        projected = borrow(projected_kind := (new_projected_queries, rounded_up(count), geometry.d, geometry.width))
+        plan = borrow(plan_kind := (new_plan, rounded_up(count), layout.scratch_sizes[0], self._chunk.threads))
+        known = np.empty((0 if self._by_heads else count, len(layout.basis.places)), np.float32)
+        self._project(projected, known, credit, reserve)
+        orders = column_orders(layout, known, new_column_orders(*known.shape)) if len(known) else _NO_ORDERS
+        first_slots = restriction.first_slots
+        for placed in layout.segments:
+            target = Target(placed.segment, geometry, placed.first, restriction.flags, restriction.share, first_slots)
+            self._scan_segment(target, projected, orders, budget, plan, is_guided)
+            if len(first_slots):
+                first_slots = first_slots - len(placed.segment.ids)
+        given_up = projected.given_up[:count]
+        given_up = given_up.copy() if True in given_up.tobytes() else None
+        give_back(projected_kind, projected)
+        give_back(plan_kind, plan)
+        return given_up
 
+    def _project(self, projected: ProjectedQueries, known: np.ndarray, credit: float, reserve: float) -> None:
+        basis, problem = self._layout.basis, self._chunk.problem
 
-@step
-def _filter_by_head(scan: Scan, number: int, first: int, members: int, packed: int, listing: bool) -> int:
-    """Multiply some visitors with the head, of which `packed` columns are there. Return how many are there then."""
-    scratch, widest = scan.scratch, packed
-    for member in range(0, members, GROUP):
-        widest = max(widest, scratch.group_widths[member // GROUP])
-    if widest > packed:
-        pack_head(scan, number, packed, widest)
-    multiply_head(scan, number, first, members, not listing)
-    for member in range(members):
-        _clear_padding(scan.segment.blocks[number], scratch.live[member])
-        if listing:
-            scratch.ends[member + 1] = list_survivors(scan, number, scratch.live[member], scratch.ends[member])
-    return widest
+        def project(share: Share) -> None:
+            scratch = borrow(kind := (new_rotating_scratch, problem.rows.d, basis.width))
+            project_queries(basis, problem.queries, credit, reserve, share, projected, known, scratch)
+            give_back(kind, scratch)
 
-
-@step
-def _clear_padding(block: np.record, live: np.ndarray) -> None:
-    live[block.strips - 1] &= low_bits(block.rows - (block.strips - 1) * STRIP)
-
-
-@step
-def _finish_visit(scan: Scan, number: int, visit: np.record, member: int, by_head: bool, listed: int) -> int:
-    """Take a query through what is left of the stages. Return how many of its survivors were needless.
-
-    `listed` is the number of survivors in `slots`, or -1 if the query's are not listed yet. A query with no threshold
-    is seeded first: the rows with the lowest bounds are refined, until it has one.
-    """
-    scratch, block, k = scan.scratch, scan.segment.blocks[number], scan.collector.k
-    live, start, stop = scratch.live[member], scratch.ends[member], scratch.ends[member + 1]
-    if not by_head:
-        begin_columns(scan, number, visit.query)
-        _clear_padding(block, live)
-    read, seeds, rejected = stored_width(scan) if by_head else 0, 2 * k, 0
-    while True:
-        seeding = listed < 0 < seeds < 2 * block.rows and scan.collector.thresholds[visit.query] == np.inf
-        width = min(scan.tuning.seed_width & -WORD, stored_width(scan)) if seeding else stored_width(scan)
-        if not by_head and (read < width or not seeding):
-            read_columns(scan, number, visit, read, width, seeding)
-            read = width
-        if seeding:
-            _take_lowest(scratch.bounds[member], block.strips, seeds, live, scratch.live[MEMBERS])
-        if listed < 0:
-            start, stop = 0, list_survivors(scan, number, scratch.live[MEMBERS if seeding else member], 0)
-        rejected += refine(scan, number, visit, start, stop, max(listed, stop))
-        if not (seeding and update_radius(scan, number, visit)):
-            break
-        if by_head:
-            _test_again(scan, number, visit, scratch.bounds[member], live)
-        seeds *= 2
-
-    affordable = scan.tuning.survivors_for_head * block.rows * stored_width(scan)
-    if not by_head and seeds == 2 * k and rejected * row_cost(scan) > affordable:
-        scan.state.progress[visit.query].head_visits = 8
-    _check_budget(scan, visit.query)
-    return rejected
-
-
-@step
-def _check_budget(scan: Scan, query: int) -> None:
-    """Give a query up if its survivors cost more than the plain scan would."""
-    progress, task, first_share = scan.state.progress[query], scan.task, scan.tuning.first_share
-    due = task.budget * (first_share + (1 - first_share) * progress.visited / progress.blocks)
-    excess = progress.wasted - due - 4 * scan.collector.k * task.verifying_cost
-    if excess > 0 and progress.visited < progress.blocks:
-        progress.wasted -= excess
-        scan.scratch.reserve[0] -= excess
-        if scan.scratch.reserve[0] < 0:
-            scan.queries.given_up[query] = True
-
-
-@step
-def _take_lowest(bounds: np.ndarray, strips: int, count: int, live: np.ndarray, taken: np.ndarray) -> None:
-    """Move to `taken` the live bits among those of about the `count` lowest bounds."""
-    low, high = simd.repeat(np.int32(HIGHEST_KEY)), simd.repeat(np.int32(0))
-    for start in range(0, strips * STRIP, LANES):
-        low, high = simd.smaller(low, keys_at(bounds, start)), simd.larger(high, keys_at(bounds, start))
-    last = cutoff(
-        bounds, strips * STRIP, max(simd.smallest(low), 0), simd.largest(high), count * 3 // 4, count * 5 // 4
-    )
-    for strip in range(strips):
-        taken[strip] = live[strip] & simd.not_above(
-            simd.reinterpret(simd.load(bounds, strip * STRIP, STRIP), np.int32), last
+        share_out(
+            project, self._threads_for(self._context.tuning.rotating * 2 * problem.rows.d * basis.width), problem.stop
         )
-        live[strip] &= ~taken[strip]
 
+    def _threads_for(self, cost_per_query: float) -> int:
+        limit = min(self._chunk.threads, self._count)
+        return 1 if limit == 1 else self._context.planner.threads(limit, self._count * cost_per_query)
 
-@step
-def _test_again(scan: Scan, number: int, visit: np.record, bounds: np.ndarray, live: np.ndarray) -> None:
-    block = scan.segment.blocks[number]
-    for strip in range(block.strips):
-        error = scan.segment.strips[block.first_strip + strip].error
-        limit = (visit.radius + scan.allow.column_coding * error) ** 2
-        live[strip] &= simd.not_above(simd.load(bounds, strip * STRIP, STRIP), limit)
+    def _scan_segment(
+        self,
+        target: Target,
+        projected: ProjectedQueries,
+        orders: np.ndarray,
+        budget: Budget,
+        plan: Plan,
+        is_guided: bool,
+    ) -> None:
+        (problem, collector, limit), layout, tuning = self._chunk, self._layout, self._context.tuning
+        blocks, sizes = len(target.segment.blocks), (*layout.scratch_sizes, layout.geometry.width)
+
+        def by_columns(share: Share, rounds: Rounds = _ONE_ROUND) -> None:
+            scratch, record = borrow(kind := (new_lone_scratch, *sizes)), layout.column_record
+            scan_by_columns(
+                problem,
+                target,
+                projected,
+                orders,
+                collector,
+                budget,
+                plan,
+                share,
+                rounds,
+                record,
+                tuning.columns,
+                scratch,
+            )
+            give_back(kind, scratch)
+
+        def by_heads(share: Share) -> None:
+            scratch, learnt = borrow(kind := (new_batch_scratch, *sizes, len(plan.reached))), layout.head_widths
+            scan_by_heads(problem, target, projected, collector, budget, plan, share, learnt, tuning.widths, scratch)
+            give_back(kind, scratch)
+
+        # Small rounds tighten the thresholds sooner. A radius needs none.
+        first_quota = blocks + 1 if collector.k == 0 else 1 + blocks // 8 * is_guided
+        if limit == 1 and not self._by_heads:
+            by_columns(ALONE, Rounds(first_quota, tuning.round_growth))
+            return
+        visit: Callable[[Share], None] = by_heads if self._by_heads else by_columns
+        for quota in self._quotas(first_quota, blocks):
+            self._route(target, projected, plan, quota == first_quota, quota)
+            threads = max(1, min(limit, limit * 8 * quota // max(blocks, 1)))
+            if not (tasks := list_round(plan, self._count, blocks, threads)) or problem.stop[0]:
+                return
+            share_out(visit, min(threads, tasks), problem.stop)
+
+    def _quotas(self, quota: int, blocks: int) -> Iterator[int]:
+        """Yield how many more blocks each query visits in each round. The last leaves none."""
+        tuning = self._context.tuning
+        # A head is packed in every round, so each should bring enough queries to a block to repay that.
+        least = tuning.shared_visits * blocks // self._count if self._by_heads else 0
+        while 2 * quota < blocks:
+            yield quota
+            quota = max(quota * tuning.round_growth, least)
+        yield quota
+
+    def _route(self, target: Target, projected: ProjectedQueries, plan: Plan, is_first: bool, quota: int) -> None:
+        problem, collector, _ = self._chunk
+
+        def route(share: Share) -> None:
+            scratch = borrow(kind := (new_visit_scratch, self._layout.scratch_sizes[0], 1))
+            route_round(target, projected, collector, self._count, is_first, quota, share, plan, scratch)
+            give_back(kind, scratch)
+
+        share_out(route, self._threads_for(self._context.tuning.routing.of(len(target.segment.blocks))), problem.stop)

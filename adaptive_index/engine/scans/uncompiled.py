@@ -4,11 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..kernels.collecting import PADDING, READ, VERIFIED, Hits, new_counters
-from ..layout.allowances import Allowances
-from ..metric import PARTIAL_SUMS, Kind, Metric
+from ..kernels.allowances import Allowances
+from ..kernels.distance import LARGEST_SQUARE
+from ..kernels.rows import take_rows, widened
+from ..kernels.scans.delivering import Answer
+from ..kernels.scoring import PARTIAL_SUMS, Kind
+from ..kernels.stages.bounded_tile import Span
+from ..layout.basis import median_row
+from ..metric import Metric
+from ..planner import Work
 from ..runtime.blas import row_products
-from .plain import LARGEST_SQUARE, Span, product_terms
+from ..runtime.interrupts import check_interrupt
+from ..selection import Allowed, allowed_part, count_allowed
+from .answers import fill_with_padding, scores_of
+from .context import Context
+from .hits import Hits
 
 _CELLS = 2**19  # numbers in a temporary array
 _MOST_QUERIES = 256
@@ -22,47 +32,58 @@ class UncompiledSearch:
 
     layout = None
 
-    def __init__(self, rows: np.ndarray, span: Span, metric: Metric, allow: Allowances) -> None:
-        self._rows, self._span, self._metric, self._allow = rows, span, metric, allow
-        self.selected = span.stop - span.start
-        self.counters, self.given_up = [new_counters()], list[int]()
+    def __init__(self, context: Context, rows: np.ndarray, allowed: Allowed) -> None:
+        self._rows, self._metric, self._allow = rows, context.metric, context.allow
+        self.allowed, self.selected = allowed, count_allowed(allowed, len(rows))
+        self._read = self._verified = 0
+
+    @property
+    def work(self) -> Work:
+        return Work(self._read, 0, self._verified, 0)
 
     @np.errstate(all="ignore")
-    def nearest(self, queries: np.ndarray, k: int, threads: int, rounded: bool) -> tuple[np.ndarray, np.ndarray]:
-        padding = np.float32(PADDING) if rounded else np.float64(np.inf)
-        best, best_ids = np.full((len(queries), k), self._metric.sign * padding), np.full((len(queries), k), -1)
+    def nearest(self, queries: np.ndarray, k: int, threads: int, answer: Answer) -> None:
+        fill_with_padding(answer)
         for start, _, (owners, ids, scores) in self._chunks(queries, k, np.inf):
             places = start + owners, np.arange(len(owners)) - np.searchsorted(owners, owners)
-            best[places], best_ids[places] = self._metric.sign * scores, ids
-        return best, best_ids
+            scores_of(answer)[places], answer.ids[places] = self._metric.sign * scores, ids
 
     @np.errstate(all="ignore")
-    def within(self, queries: np.ndarray, threshold: float, threads: int, dtype: type) -> list[Hits]:
-        return [
-            Hits(np.bincount(owners, minlength=count), (self._metric.sign * scores).astype(dtype), ids)
-            for _, count, (owners, ids, scores) in self._chunks(queries, 0, threshold)
-        ]
+    def within(
+        self, queries: np.ndarray, threshold: float, threads: int, dtype: type, first_slots: np.ndarray | None = None
+    ) -> list[Hits]:
+        return [self._hits(count, pairs, dtype) for _, count, pairs in self._chunks(queries, 0, threshold)]
+
+    @np.errstate(all="ignore")
+    def within_first(self, queries: np.ndarray, threshold: float, threads: int) -> Hits:
+        _, count, pairs = next(self._chunks(queries, 0, threshold))
+        return self._hits(count, pairs, np.float64)
+
+    def _hits(self, queries: int, pairs: Pairs, dtype: type) -> Hits:
+        owners, ids, scores = pairs
+        return Hits(np.bincount(owners, minlength=queries), (self._metric.sign * scores).astype(dtype), ids)
 
     def _chunks(self, queries: np.ndarray, k: int, threshold: float) -> Iterator[tuple[int, int, Pairs]]:
         """Yield each run of queries' start, length and pairs: the best k of each query, or with k = 0 all by id."""
         size = max(1, min(_MOST_QUERIES, _CELLS // (8 * k) if k else 4 * _CELLS // (self.selected + 1)))
-        self.counters[0][READ] += queries.size * self.selected
+        self._read += queries.size * self.selected
+        span = allowed_part(self.allowed, Span(0, len(self._rows)))
         for start in range(0, len(queries), size):
             some = queries[start : start + size].astype(np.float64)
-            yield start, len(some), self._find(some, k, np.full(len(some), threshold))
+            yield start, len(some), self._find(span, some, k, np.full(len(some), threshold))
 
-    def _find(self, queries: np.ndarray, k: int, thresholds: np.ndarray) -> Pairs:
-        span, waiting = self._span, 0
+    def _find(self, span: Span, queries: np.ndarray, k: int, thresholds: np.ndarray) -> Pairs:
+        waiting = 0
         found: list[Pairs] = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
         product = _Product(queries, self._metric, self._allow) if self._metric.is_euclidean else None
         size = max(1, _CELLS // max(len(queries), queries.shape[1] * 4))
         for start in range(span.start, span.stop, size):
+            check_interrupt()
             stop = min(start + size, span.stop)
             ids = span.ids[start:stop] if len(span.ids) else np.arange(start, stop)
             if product:
-                owners, places = product.survivors(
-                    self._rows[ids] if len(span.ids) else self._rows[start:stop], k, thresholds
-                )
+                rows = take_rows(self._rows, ids) if len(span.ids) else widened(self._rows[start:stop])
+                owners, places = product.survivors(rows, k, thresholds)
             else:
                 owners, places = np.divmod(np.arange(len(queries) * len(ids)), len(ids))
             scores = self._scores(queries, owners, ids[places])
@@ -81,16 +102,18 @@ class UncompiledSearch:
         scores, size = np.empty(len(ids)), 1 + _CELLS // 8 // queries.shape[1]
         for start in range(0, len(ids), size):
             some = slice(start, start + size)
-            scores[some] = _score(self._metric, queries[owners[some]], self._rows[ids[some]].astype(np.float64))
-        self.counters[0][VERIFIED] += len(ids)
+            scores[some] = _score(
+                self._metric, queries[owners[some]], take_rows(self._rows, ids[some]).astype(np.float64)
+            )
+        self._verified += len(ids)
         return scores
 
 
 class _Product:
-    """The filter of `plain.filter_by_product`. It also has upper bounds, which spare it the heaps."""
+    """A float32 product as a filter. A row is dropped if its value is above threshold * slope + intercept."""
 
     def __init__(self, queries: np.ndarray, metric: Metric, allow: Allowances) -> None:
-        moved, self._centre, self._slopes, self._intercepts = product_terms(queries, metric.kind, allow)
+        moved, self._centre, self._slopes, self._intercepts = _product_terms(queries, metric, allow)
         self._negated, self._allow, self._is_l2 = -moved.astype(np.float32), allow, metric.kind == Kind.L2
         self._query_gaps = 2 * allow.underflow + self._is_l2 * allow.product * np.einsum("ij,ij->i", moved, moved)
         self._lowest = np.empty((len(queries), 0))  # upper bounds of different rows
@@ -116,6 +139,19 @@ class _Product:
                 limits = np.where(np.isnan(limits), limits, np.fmin(limits, self._lowest[:, -1] + self._query_gaps))
         limits = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
         return np.divmod(np.flatnonzero(~(values > limits[:, None])), len(rows))
+
+
+def _product_terms(queries: np.ndarray, metric: Metric, allow: Allowances) -> tuple[np.ndarray, ...]:
+    """Return the queries as the product takes them, the centre of rows and queries, and the slopes and intercepts."""
+    if metric.ignores_query_length:
+        slopes = np.einsum("ij,ij->i", queries, queries) ** -0.5
+        intercepts = np.where((slopes > 1e-120) & (slopes < 1e120), 0.0, np.nan)
+        return queries * slopes[:, None], np.zeros(queries.shape[1]), slopes, intercepts
+    centre = np.nan_to_num(median_row(queries, 8), posinf=0, neginf=0)
+    queries = queries - centre
+    squares = np.einsum("ij,ij->i", queries, queries)
+    intercepts = np.where(squares < LARGEST_SQUARE, allow.underflow - (1 - allow.product) * squares / 2, np.nan)
+    return queries, centre, np.full(len(queries), 0.5), intercepts
 
 
 def _best(found: list[Pairs], k: int, thresholds: np.ndarray) -> Pairs:

@@ -1,8 +1,7 @@
 """Explicit vector instructions for the kernels: a numba type backed by an LLVM vector, and its operations.
 
-Everything here is generic LLVM IR, which runs on any processor; `products` has what differs between them.
-Offsets count elements from the start of a C-contiguous array, and no access needs alignment. Under NUMBA_BOUNDSCHECK=1
-every load and store is checked against its array.
+Everything here is generic LLVM IR, which runs on any processor; `products` and `lookups` have what differs between them.
+Offsets count elements from the start of a view, whatever its shape, and no access needs alignment.
 """
 
 import operator
@@ -10,19 +9,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..runtime.processor import REGISTER_LANES
+from ...runtime.processor import FEATURES, INSTRUCTION_SET, REGISTER_LANES
+from .views import I64, Definition, emit_address
 
 LANES = 16  # the length of a vector, where none is given
 
-I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+I1, I8, I16, I32 = (ir.IntType(bits) for bits in (1, 8, 16, 32))
 
-# What the kernels see, and what a definition below returns to numba: a signature and a code generator.
-Lanes = Any
-Definition = tuple[Any, Callable[..., Any]]
+Lanes = Any  # the annotation of a vector
 
 _with_literals = intrinsic(prefer_literal=True)
 
@@ -88,14 +86,9 @@ def _operands(context: Any, builder: Any, kinds: Sequence[Any], values: Any) -> 
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any, count: Any) -> Any:
-    """Return the address of `count` elements from `values[1]` on in the array `values[0]`. None is not checked."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    offset = context.cast(builder, values[1], signature.args[1], types.intp)
-    if config.BOUNDSCHECK and count is not None:
-        beyond = builder.icmp_signed(">", builder.add(offset, count), array.nitems)
-        with cgutils.if_unlikely(builder, builder.or_(beyond, builder.icmp_signed("<", offset, I64(0)))):
-            context.call_conv.return_user_exc(builder, IndexError, ("a vector lies outside its array",))
-    return builder.bitcast(builder.gep(array.data, [offset]), pointee.as_pointer())
+    """Return the address of `count` elements from offset `values[1]` on in the view `values[0]`."""
+    first = emit_address(context, builder, signature.args[0], values[0], values[1], count)
+    return builder.bitcast(first, pointee.as_pointer())
 
 
 def _compare(builder: Any, symbol: str, left: Any, right: Any) -> Any:
@@ -139,11 +132,28 @@ def load_apart(typing: Any, array: Any, offset: Any, lanes: Any, stride: Any) ->
 
 
 @intrinsic
-def element(typing: Any, array: Any, offset: Any) -> Definition:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, context.get_value_type(array.dtype), I64(1)))
+def load_transposed(typing: Any, words: Any, offset: Any, stride: Any) -> Definition:
+    """Load four 32-bit words of each of 16 rows, which start `stride` elements apart. Return a vector for each word."""
+    vector = Vector(words.dtype, LANES)
 
-    return array.dtype(array, types.intp), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        piece_type = context.get_value_type(Vector(words.dtype, 4))
+
+        def piece(row: int) -> Any:
+            start = builder.add(values[1], builder.mul(values[2], I64(row)))
+            return builder.load(_address(context, builder, signature, (values[0], start), piece_type, I64(4)), align=1)
+
+        def mixed(pattern: Sequence[int], first: Any, second: Any) -> Any:
+            """The same shuffle within each 16 bytes, which is one instruction on every processor."""
+            lanes = [start + i % 4 + i // 4 * LANES for start in range(0, LANES, 4) for i in pattern]
+            return emit_shuffle(builder, lanes, first, second)
+
+        a, b, c, d = (emit_join(builder, [piece(row) for row in range(first, LANES, 4)]) for first in range(4))
+        pairs = [(mixed(pattern, a, b), mixed(pattern, c, d)) for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        columns = [mixed(pattern, *pair) for pair in pairs for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(vector, 4)(words, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -222,9 +232,46 @@ def repeat(typing: Any, scalar: Any, lanes: Any = LANES) -> Definition:
     )
 
 
+def constant(values: Sequence[float]) -> Any:
+    """Make an operation that returns these numbers as a float32 vector."""
+    vector = Vector(types.float32, len(values))
+    return intrinsic(lambda typing: (vector(), lambda context, *_: context.get_value_type(vector)(list(values))))
+
+
+lane_numbers = constant(range(LANES))
+
+
 @intrinsic
 def lane(typing: Any, vector: Any, index: Any) -> Definition:
     return vector.dtype(vector, types.int32), lambda context, builder, _, values: builder.extract_element(*values)
+
+
+@intrinsic
+def join(typing: Any, *vectors: Any) -> Definition:
+    """Put two or four vectors end to end."""
+    result = Vector(vectors[0].dtype, vectors[0].lanes * len(vectors))
+    packed = types.StarArgTuple.from_types(vectors)
+    return result(packed), lambda context, builder, _, v: emit_join(builder, cgutils.unpack_tuple(builder, v[0]))
+
+
+@intrinsic
+def interleave(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
+    """Return the first lanes of four vectors, and then their second lanes, and so on."""
+    lanes = [i // 4 + i % 4 * a.lanes for i in range(4 * a.lanes)]
+    result = Vector(a.dtype, len(lanes))
+    return result(a, b, c, d), lambda context, builder, _, v: emit_shuffle(builder, lanes, emit_join(builder, list(v)))
+
+
+@intrinsic
+def alternate(typing: Any, vector: Any) -> Definition:
+    """Return the even lanes and the odd ones."""
+    result = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        halves = [emit_shuffle(builder, range(first, vector.lanes, 2), values[0]) for first in (0, 1)]
+        return context.make_tuple(builder, result, halves)
+
+    return result(vector), generate
 
 
 @intrinsic
@@ -236,7 +283,7 @@ def reinterpret(typing: Any, vector: Any, dtype: Any) -> Definition:
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
-    """Convert to floats; or to integers of at most 32 bits, from floats that fit or from narrower unsigned ones."""
+    """Convert to floats; or to integers of at most 32 bits, from floats that fit or from narrower integers."""
     source, target = vector.dtype, dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -244,7 +291,7 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
         if source == target:
             return values[0]
         if isinstance(target, types.Integer) and isinstance(source, types.Integer):
-            return builder.zext(values[0], result)
+            return (builder.sext if source.signed else builder.zext)(values[0], result)
         if isinstance(target, types.Integer):
             # Frozen, so that a NaN or a value out of range gives some number, and not undefined behaviour.
             whole = builder.fptosi(values[0], ir.VectorType(I32, vector.lanes))
@@ -256,6 +303,29 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
         return (builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc)(values[0], result)
 
     return Vector(target, vector.lanes)(vector, dtype), generate
+
+
+@intrinsic
+def from_float16(typing: Any, bits: Any) -> Definition:
+    """Widen the bits of half-precision numbers to float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats, words = context.get_value_type(signature.return_type), ir.VectorType(I32, bits.lanes)
+        if "+f16c" in FEATURES or "+avx512f" in FEATURES or INSTRUCTION_SET == "sdot":
+            return builder.fpext(builder.bitcast(values[0], ir.VectorType(ir.HalfType(), bits.lanes)), floats)
+
+        # LLVM would call a library that numba does not link. A product with 2^112 corrects the exponent.
+        def each(number: int) -> Any:
+            return words([number] * bits.lanes)
+
+        wide = builder.zext(values[0], words)
+        size = builder.shl(builder.and_(wide, each(0x7FFF)), each(13))
+        finite = builder.bitcast(builder.fmul(builder.bitcast(size, floats), floats([2.0**112] * bits.lanes)), words)
+        is_finite = builder.icmp_signed("<", size, each(0x7C00 << 13))
+        size = builder.select(is_finite, finite, builder.or_(size, each(0x7F800000)))
+        return builder.bitcast(builder.or_(size, builder.shl(builder.and_(wide, each(0x8000)), each(16))), floats)
+
+    return Vector(types.float32, bits.lanes)(bits), generate
 
 
 # Lane by lane. Any operand but the first may be a scalar.
@@ -277,6 +347,8 @@ _define_operator(operator.add, "fadd", "add")
 _define_operator(operator.sub, "fsub", "sub")
 _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv", "sdiv")
+_define_operator(operator.lshift, "", "shl")
+_define_operator(operator.and_, "", "and_")
 
 
 def lanewise(emit: Callable[..., Any]) -> Any:
@@ -312,7 +384,9 @@ magnitude, nearest_whole, root = _llvm("fabs"), _llvm("rint"), _llvm("sqrt")
 logarithm, power = _llvm("log"), _llvm("pow")
 multiply_add = _llvm("fmuladd")  # fused only where the processor can, so for filters alone
 smaller, larger = lanewise(_smaller), lanewise(_larger)  # a NaN on either side gives the second operand
-is_above = lanewise(lambda builder, a, b: builder.sext(_compare(builder, ">", a, b), a.type))  # integers: -1 or 0
+add_saturating = _llvm("uadd.sat")  # of unsigned integers
+# if_above(a, b, c, d) is c where a > b, else d. So a NaN gives d.
+if_above = lanewise(lambda builder, a, b, c, d: builder.select(_compare(builder, ">", a, b), c, d))
 # if_positive(test, a, b) is a where test > 0, else b.
 if_positive = lanewise(lambda builder, test, a, b: builder.select(_compare(builder, ">", test, test.type(None)), a, b))
 
@@ -339,13 +413,39 @@ total = _folder(lambda builder, a, b: (builder.add if isinstance(a.type.element,
 smallest, largest = _folder(_smaller), _folder(_larger)
 
 
+def _totals_of_fours(builder: Any, floats: Any) -> Any:
+    for bit in (1, 2):
+        floats = builder.fadd(floats, emit_shuffle(builder, [i ^ bit for i in range(floats.type.count)], floats))
+    return floats
+
+
+totals_of_fours = lanewise(_totals_of_fours)  # each lane gets the total of the four that it is among
+
+
+@intrinsic
+def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
+    """Return the totals of four float vectors as one vector, in fewer instructions than four totals take."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        rest = emit_join(builder, list(values))
+        while (size := rest.type.count // 4) > 1:
+            lower = [start + i for start in range(0, 4 * size, size) for i in range(size // 2)]
+            upper = [i + size // 2 for i in lower]
+            rest = builder.fadd(emit_shuffle(builder, lower, rest), emit_shuffle(builder, upper, rest))
+        return rest
+
+    return Vector(a.dtype, 4)(a, b, c, d), generate
+
+
 @intrinsic
 def not_above(typing: Any, vector: Any, limit: Any) -> Definition:
     """Return one bit per lane, set unless the lane is above the limit. So a NaN sets its bit."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kept = builder.not_(_compare(builder, ">", *_operands(context, builder, signature.args, values)))
-        return builder.zext(builder.bitcast(kept, ir.IntType(vector.lanes)), I64)
+        sides = _operands(context, builder, signature.args, values)
+        is_unsigned = isinstance(vector.dtype, types.Integer) and not vector.dtype.signed
+        above = builder.icmp_unsigned(">", *sides) if is_unsigned else _compare(builder, ">", *sides)
+        return builder.zext(builder.bitcast(builder.not_(above), ir.IntType(vector.lanes)), I64)
 
     return types.int64(vector, types.unliteral(limit)), generate
 

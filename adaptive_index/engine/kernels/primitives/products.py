@@ -1,4 +1,4 @@
-"""The integer products of the pruned scan: all that differs between instruction sets.
+"""The whole-number products, which differ between instruction sets.
 
 Each operand is a vector of int32 *words*. A word packs four signed bytes, or for `pair_products` two int16 values.
 """
@@ -12,13 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ..runtime.processor import INSTRUCTION_SET, REGISTER_LANES
+from ...runtime.processor import INSTRUCTION_SET
 from .simd import (
     I8,
     I16,
     I32,
-    Definition,
-    Vector,
     emit_call,
     emit_join,
     emit_shuffle,
@@ -26,6 +24,7 @@ from .simd import (
     lanewise,
     llvm_suffix,
 )
+from .views import Definition
 
 _X86 = INSTRUCTION_SET in ("avx2", "avx-vnni", "avx512", "avx512-vnni")
 _VNNI = INSTRUCTION_SET in ("avx-vnni", "avx512-vnni")
@@ -38,15 +37,13 @@ ROW_BIAS = 128 if _X86 else 0
 HAS_SHORT_SUMS = _X86 and not _VNNI
 # The largest magnitude of a query's byte. Without VNNI, x86 would saturate beyond it.
 LARGEST_QUERY_CODE = 63 if HAS_SHORT_SUMS else 127
-# Six vectors of this many sums fill most of the registers.
-TILE_LANES = 64 if _LANES == 16 else 16
-FLOAT_TILE_LANES = 32 if REGISTER_LANES == 16 else 16
-
-# Which byte of the four lines goes to each word of `interleave`'s result. This order takes the fewest shuffles.
-INTERLEAVED_BYTES = np.arange(64).reshape(4, 4, 4).transpose(1, 0, 2).flatten()
+# The rows that are multiplied at once. Six vectors of this many sums fill most of the registers.
+SLICE = 64 if _LANES == 16 else 16
+# How fast codes are multiplied, beside AVX-512 with VNNI.
+RELATIVE_SPEED = _LANES / 16 * (1.0 if _VNNI or INSTRUCTION_SET == "sdot" else 0.6 if _X86 else 0.25)
 
 
-def _as(builder: Any, words: Any, element: Any) -> Any:
+def emit_cast(builder: Any, words: Any, element: Any) -> Any:
     return builder.bitcast(words, ir.VectorType(element, words.type.count * words.type.element.width // element.width))
 
 
@@ -78,7 +75,7 @@ def _add_halves(builder: Any, halves: Any) -> Any:
 
 
 def _byte_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
-    rows, query = _as(builder, rows, I8), _as(builder, query, I8)
+    rows, query = emit_cast(builder, rows, I8), emit_cast(builder, query, I8)
     if _VNNI:
         return emit_call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}", sums.type, sums, rows, query)
     if INSTRUCTION_SET == "sdot":
@@ -87,18 +84,21 @@ def _byte_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
 
 
 def _short_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
-    pairs = _multiply_pairs(builder, _as(builder, rows, I8), _as(builder, query, I8))
-    return _as(builder, builder.add(_as(builder, sums, I16), pairs), I32)
+    pairs = _multiply_pairs(builder, emit_cast(builder, rows, I8), emit_cast(builder, query, I8))
+    return emit_cast(builder, builder.add(emit_cast(builder, sums, I16), pairs), I32)
+
+
+_partial_products = _short_products if HAS_SHORT_SUMS else _byte_products
+
+
+def _accumulate(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
+    if sums.type.element == I32:
+        return _each_register(_partial_products, builder, sums, rows, query)
+    return emit_call(builder, f"llvm.fmuladd.{llvm_suffix(sums.type)}", sums.type, rows, query, sums)
 
 
 def _whole_sums(builder: Any, sums: Any) -> Any:
-    return _add_halves(builder, _as(builder, sums, I16)) if HAS_SHORT_SUMS else sums
-
-
-def _bytewise(builder: Any, name: str, *words: Any) -> Any:
-    operands = [_as(builder, some, I8) for some in words]
-    kind, flags = operands[0].type, [ir.IntType(1)(0)] if name == "abs" else []
-    return _as(builder, emit_call(builder, f"llvm.{name}.{llvm_suffix(kind)}", kind, *operands, *flags), I32)
+    return _add_halves(builder, emit_cast(builder, sums, I16)) if HAS_SHORT_SUMS else sums
 
 
 def _each_byte(words: Any, value: int) -> Any:
@@ -106,37 +106,42 @@ def _each_byte(words: Any, value: int) -> Any:
 
 
 def _byte_squares(builder: Any, sums: Any, rows: Any) -> Any:
-    rows = _bytewise(builder, "abs", rows) if _X86 else rows
+    if _X86:
+        codes = emit_cast(builder, rows, I8)
+        is_negative = builder.icmp_signed("<", codes, codes.type(None))
+        rows = builder.select(is_negative, builder.sub(codes.type(None), codes), codes)
     return _byte_products(builder, sums, rows, rows)
 
 
-def _gaps(builder: Any, rows: Any, query: Any) -> Any:
-    sizes = _bytewise(builder, "abs", _bytewise(builder, "ssub.sat", rows, query))
-    return _bytewise(builder, "usub.sat", sizes, _each_byte(rows, 1))
+def _weighted_pairs(builder: Any, values: Any, weights: Any) -> Any:
+    values, weights = emit_cast(builder, values, I8), emit_cast(builder, weights, I8)
+    if _X86:
+        return emit_cast(builder, _multiply_pairs(builder, values, weights), I32)
+    wide = ir.VectorType(I16, values.type.count)
+    products = builder.mul(builder.zext(values, wide), builder.zext(weights, wide))
+    halves = [emit_shuffle(builder, range(first, wide.count, 2), products) for first in (0, 1)]
+    return emit_cast(builder, builder.add(*halves), I32)
 
 
 def _pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     if _VNNI:
         return emit_call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * _LANES}", sums.type, sums, a, b)
-    return builder.add(sums, _multiply_pairs(builder, _as(builder, a, I16), _as(builder, b, I16)))
+    return builder.add(sums, _multiply_pairs(builder, emit_cast(builder, a, I16), emit_cast(builder, b, I16)))
 
 
 # as_factors(rows): codes as the product below takes them, plus ROW_BIAS.
 as_factors = lanewise(lambda builder, rows: builder.xor(rows, _each_byte(rows, -ROW_BIAS)))
 # partial_products(sums, factors, query): each sum gains the dot product of its four bytes and the query's. The sums
 # must go through `whole_sums` in the end. Short ones may wrap on the way, so long as each half ends within an int16.
-partial_products = _by_register(_short_products if HAS_SHORT_SUMS else _byte_products)
+partial_products = _by_register(_partial_products)
 whole_sums = _by_register(_whole_sums)
+# accumulate(sums, rows, query): `partial_products` for words of codes, and a multiply-add for floats.
+accumulate = lanewise(_accumulate)
 # byte_squares(sums, rows): each sum gains the squares of its four codes.
 byte_squares = _by_register(_byte_squares)
-# gaps(rows, query): for each byte, |row - query| - 1, but not below 0. The difference first stops at -128 and 127.
-gaps = _by_register(_gaps)
-# halved(rows): each byte divided by two, and rounded down.
-halved = _by_register(
-    lambda builder, rows: _as(builder, builder.ashr(_as(builder, rows, I8), _as(builder, _each_byte(rows, 1), I8)), I32)
-)
-# small_products(sums, a, b): each sum gains the dot product of its four bytes of a and of b, none of them negative.
-small_products = _by_register(_byte_products)
+# weighted_pairs(values, weights): each 16 bits become the dot product of their two unsigned bytes and two weights. The
+# weights add up to at most 127.
+weighted_pairs = _by_register(_weighted_pairs)
 # pair_products(sums, a, b): each sum gains the dot product of its two int16 values of a and of b.
 pair_products = _by_register(_pair_products)
 
@@ -146,34 +151,9 @@ def negated_total(typing: Any, sums: Any) -> Definition:
     """Return the one partial sum that cancels all those of a vector."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rest = _as(builder, values[0], I16) if HAS_SHORT_SUMS else values[0]
+        rest = emit_cast(builder, values[0], I16) if HAS_SHORT_SUMS else values[0]
         while rest.type.count * rest.type.element.width > 32:
             rest = builder.add(*emit_split(builder, rest, rest.type.count // 2))
         return builder.bitcast(builder.sub(rest.type(None), rest), I32)
 
     return types.int32(sums), generate
-
-
-def _zipped(builder: Any, first: Any, second: Any) -> list[Any]:
-    """Alternate the lanes of two registers. That is done within each 16 bytes, as the processors' instructions do."""
-    count, half = first.type.count, 64 // first.type.element.width
-    places = [[start + i for start in range(low, count, 2 * half) for i in range(half)] for low in (0, half)]
-    return [emit_shuffle(builder, [i + side for i in some for side in (0, count)], first, second) for some in places]
-
-
-def _pairs_of_lines(builder: Any, a: Any, b: Any) -> list[Any]:
-    """Return registers of 16-bit lanes, each of which holds one row's byte of both lines."""
-    registers = zip(emit_split(builder, a, 4 * _LANES), emit_split(builder, b, 4 * _LANES), strict=True)
-    return [_as(builder, pairs, I16) for both in registers for pairs in _zipped(builder, *both)]
-
-
-def _interleave(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    pairs = zip(_pairs_of_lines(builder, a, b), _pairs_of_lines(builder, c, d), strict=True)
-    quarters = [_as(builder, words, I32) for both in pairs for words in _zipped(builder, *both)]
-    return emit_join(builder, [words for quarter in range(4) for words in quarters[quarter::4]])
-
-
-@intrinsic
-def interleave(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
-    """Turn four lines of 64 bytes into 64 words. Word i holds byte INTERLEAVED_BYTES[i] of each line."""
-    return Vector(types.int32, 64)(a, b, c, d), lambda context, builder, _, values: _interleave(builder, *values)

@@ -1,0 +1,1 @@
+"""What the kernels are written in: arrays, structs, vector instructions and atomic operations."""

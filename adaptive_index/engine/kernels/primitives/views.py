@@ -1,0 +1,207 @@
+"""How a kernel sees a numpy array: as a view, which is an address and a shape.
+
+A view is C-contiguous. It takes `v[i]`, `v[i, j]`, `v[start:stop]`, `len(v)` and `v.shape`. Unlike numba's own arrays
+it has no strides and no negative indices, which would cost time both to compile and to run. Under NUMBA_BOUNDSCHECK=1
+every access is checked.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, get_args
+
+import numpy as np
+from llvmlite import ir
+from numba import config, from_dtype, types
+from numba.core import cgutils
+from numba.extending import (
+    NativeValue,
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+    unbox,
+)
+
+# The annotations from which a kernel takes its types.
+Bools = Annotated[np.ndarray, np.bool_, 1]
+Bytes = Annotated[np.ndarray, np.int8, 1]
+UnsignedBytes = Annotated[np.ndarray, np.uint8, 1]
+UnsignedShorts = Annotated[np.ndarray, np.uint16, 1]
+Ints = Annotated[np.ndarray, np.int32, 1]
+Longs = Annotated[np.ndarray, np.int64, 1]
+Floats = Annotated[np.ndarray, np.float32, 1]
+Doubles = Annotated[np.ndarray, np.float64, 1]
+IntMatrix = Annotated[np.ndarray, np.int32, 2]
+LongMatrix = Annotated[np.ndarray, np.int64, 2]
+FloatMatrix = Annotated[np.ndarray, np.float32, 2]
+DoubleMatrix = Annotated[np.ndarray, np.float64, 2]
+
+# What an intrinsic returns to numba: a signature and a code generator.
+Definition = tuple[Any, Callable[..., Any]]
+I64 = ir.IntType(64)
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: int | tuple[int, ...], dtype: Any, allocate: Callable[..., Any] = np.empty) -> np.ndarray:
+    """Return an array that starts on a cache line. Its pages cost nothing until they are used."""
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    raw = allocate(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    return aligned_empty(shape, dtype, np.zeros)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def require_array(array: np.ndarray, dtype: Any, dimensions: int, name: str) -> None:
+    if array.dtype != dtype or array.ndim != dimensions or not array.flags.c_contiguous:
+        raise TypeError(f"{name} must be a contiguous {dimensions}-D array of {np.dtype(dtype)}")
+
+
+class View(types.Type):
+    def __init__(self, dtype: Any, ndim: int) -> None:
+        self.dtype, self.ndim = dtype, ndim
+        super().__init__(f"View({dtype}, {ndim})")
+
+    @classmethod
+    def of(cls, annotation: Any) -> "View":
+        _, dtype, dimensions = get_args(annotation)
+        return cls(from_dtype(np.dtype(dtype)), dimensions)
+
+
+@register_model(View)
+class _ViewModel(models.StructModel):
+    def __init__(self, manager: Any, view: View) -> None:
+        members = [("data", types.voidptr), ("shape", types.UniTuple(types.intp, view.ndim))]
+        super().__init__(manager, view, members)
+
+
+make_attribute_wrapper(View, "shape", "shape")
+
+
+def emit_view(context: Any, builder: Any, view: View, address: Any, shape: Sequence[Any]) -> Any:
+    fields = cgutils.create_struct_proxy(view)(context, builder)
+    fields.data, fields.shape = builder.bitcast(address, cgutils.voidptr_t), cgutils.pack_array(builder, shape)
+    return fields._getvalue()
+
+
+def _emit_shape(builder: Any, value: Any) -> list[Any]:
+    return list(cgutils.unpack_tuple(builder, builder.extract_value(value, 1)))
+
+
+def _emit_product(builder: Any, factors: Sequence[Any]) -> Any:
+    return builder.mul(factors[0], _emit_product(builder, factors[1:])) if factors else I64(1)
+
+
+def _emit_check(context: Any, builder: Any, start: Any, count: Any, size: Any) -> None:
+    if config.BOUNDSCHECK:
+        beyond = builder.icmp_signed(">", builder.add(start, count), size)
+        with cgutils.if_unlikely(builder, builder.or_(beyond, builder.icmp_signed("<", start, I64(0)))):
+            context.call_conv.return_user_exc(builder, IndexError, ("a kernel reached outside an array",))
+
+
+def emit_address(context: Any, builder: Any, view: View, value: Any, offset: Any, count: Any = None) -> Any:
+    """Return the address of the element at a flat offset. `count` elements from there on must exist, if it is given."""
+    if count is not None:
+        _emit_check(context, builder, offset, count, _emit_product(builder, _emit_shape(builder, value)))
+    first = builder.bitcast(builder.extract_value(value, 0), context.get_data_type(view.dtype).as_pointer())
+    return builder.gep(first, [offset])
+
+
+@unbox(View)
+def _unbox_view(view: View, array: Any, boxing: Any) -> Any:
+    kind = types.Array(view.dtype, view.ndim, "C")
+    native = boxing.unbox(kind, array)
+    fields = boxing.context.make_array(kind)(boxing.context, boxing.builder, native.value)
+    shape = cgutils.unpack_tuple(boxing.builder, fields.shape)
+    return NativeValue(emit_view(boxing.context, boxing.builder, view, fields.data, shape), native.is_error)
+
+
+def _item_type(view: Any, index: Any) -> Any:
+    if not isinstance(view, View):
+        return None
+    if isinstance(index, types.SliceType):
+        return view
+    left = view.ndim - (len(index) if isinstance(index, types.BaseTuple) else 1)
+    return View(view.dtype, left) if left else view.dtype
+
+
+def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, list[Any]]:
+    """Return the address and the shape of the item that an index names."""
+    view, kind = signature.args[:2]
+    shape = _emit_shape(builder, values[0])
+    if isinstance(kind, types.SliceType):
+        bounds = context.make_helper(builder, kind, values[1])
+        stop = builder.select(builder.icmp_signed("<", bounds.stop, shape[0]), bounds.stop, shape[0])
+        _emit_check(context, builder, bounds.start, I64(0), stop)
+        offset = builder.mul(bounds.start, _emit_product(builder, shape[1:]))
+        return emit_address(context, builder, view, values[0], offset), [builder.sub(stop, bounds.start), *shape[1:]]
+    is_tuple = isinstance(kind, types.BaseTuple)
+    kinds, indices = (kind, cgutils.unpack_tuple(builder, values[1])) if is_tuple else ([kind], [values[1]])
+    offset = I64(0)
+    for index_kind, index in zip(kinds, indices, strict=True):
+        position, size = context.cast(builder, index, index_kind, types.intp), shape.pop(0)
+        _emit_check(context, builder, position, I64(1), size)
+        offset = builder.add(builder.mul(offset, size), position)
+    return emit_address(context, builder, view, values[0], builder.mul(offset, _emit_product(builder, shape))), shape
+
+
+type_callable(operator.getitem)(lambda context: lambda view, index: _item_type(view, index))
+type_callable(operator.setitem)(lambda context: lambda view, index, value: _item_type(view, index) and types.none)
+type_callable(len)(lambda context: lambda view: types.intp if isinstance(view, View) else None)
+
+
+@lower_builtin(operator.getitem, View, types.Any)
+def _get_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, shape = _locate(context, builder, signature, values)
+    if shape:
+        return emit_view(context, builder, signature.return_type, address, shape)
+    return context.unpack_value(builder, signature.return_type, address)
+
+
+@lower_builtin(operator.setitem, View, types.Any, types.Any)
+def _set_item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    dtype = signature.args[0].dtype
+    value = context.cast(builder, values[2], signature.args[2], dtype)
+    context.pack_value(builder, dtype, value, _locate(context, builder, signature, values)[0])
+    return context.get_dummy_value()
+
+
+@lower_builtin(len, View)
+def _length(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return _emit_shape(builder, values[0])[0]
+
+
+@intrinsic
+def viewed_as(typing: Any, view: Any, dtype: Any) -> Definition:
+    """Return a flat view of the same memory as elements of another type."""
+    result = View(dtype.instance_type, 1)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        old, new = (I64(context.get_abi_sizeof(context.get_data_type(each.dtype))) for each in (view, result))
+        size = builder.udiv(_emit_product(builder, [old, *_emit_shape(builder, values[0])]), new)
+        return emit_view(context, builder, result, builder.extract_value(values[0], 0), [size])
+
+    return result(view, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, size: Any, dtype: Any) -> Definition:
+    """Return a view of new memory of a constant size, which lasts until the calling function returns."""
+    result = View(dtype.instance_type, 1)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = cgutils.alloca_once(builder, context.get_data_type(result.dtype), size.literal_value)
+        memory.align = CACHE_LINE
+        return emit_view(context, builder, result, memory, [I64(size.literal_value)])
+
+    return result(size, dtype), generate

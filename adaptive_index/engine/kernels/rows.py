@@ -1,0 +1,135 @@
+"""The types in which rows may be stored, and how the kernels read each. An array's dtype is its tag."""
+
+from typing import Annotated
+
+import numpy as np
+
+from ..runtime.compiling import inlined, subroutine
+from .primitives import simd
+from .primitives.simd import LANES, Lanes
+from .primitives.structs import Struct
+from .primitives.views import CACHE_LINE, on_stack, viewed_as
+
+# numpy has neither of these, so each is a record with one field.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # the upper half of a float32
+OFFSET_INT8 = np.dtype([("offset_int8", np.uint8)])  # a signed byte plus 128, as faiss stores one
+
+STORED_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.float16, BFLOAT16, np.uint8, np.int8, OFFSET_INT8)))
+_FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16, _UINT8, _INT8, _OFFSET_INT8 = range(len(STORED_TYPES))
+_TAGS = {dtype: tag for tag, dtype in enumerate(STORED_TYPES)}
+
+
+class Rows(Struct):
+    """A matrix of any stored type. It need not be aligned."""
+
+    data: Annotated[np.ndarray, np.uint8, 2]  # the bytes of each row
+    d: int
+    tag: int
+
+
+def require_rows(matrix: np.ndarray, d: int) -> None:
+    """The kernels check nothing, and would misread any other matrix."""
+    if matrix.dtype not in _TAGS:
+        raise TypeError(f"rows cannot be stored as {matrix.dtype}")
+    if matrix.ndim != 2 or matrix.shape[1] != d or not matrix.flags.c_contiguous:
+        raise ValueError(f"the rows must be a C-contiguous matrix of {d} columns")
+
+
+def as_rows(matrix: np.ndarray) -> Rows:
+    return Rows(matrix.view(np.uint8), matrix.shape[1], _TAGS[matrix.dtype])
+
+
+def widened(rows: np.ndarray) -> np.ndarray:
+    """Return the values as float32, or as float64 if they are that. Nothing is rounded, or copied needlessly."""
+    if rows.dtype == BFLOAT16:
+        return np.left_shift(rows["bfloat16"], 16, dtype=np.uint32).view(np.float32)
+    if rows.dtype == OFFSET_INT8:
+        return np.subtract(rows["offset_int8"], 128, dtype=np.float32)
+    return rows if rows.dtype == np.float64 else rows.astype(np.float32, copy=False)
+
+
+def take_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return some rows, widened. They are taken as bytes, since numpy would first copy all of an unaligned matrix."""
+    return widened(rows.view(np.uint8).take(positions, axis=0).view(rows.dtype))
+
+
+@inlined
+def _load_and_widen(row: np.ndarray, tag: int, start: int, count: int) -> Lanes:
+    """Return 16 values as float32. Those after the first `count` are not read, and may be any number."""
+    if tag in (_FLOAT16, _BFLOAT16):
+        halves = load_some(viewed_as(row, np.uint16), start, count)
+        if tag == _FLOAT16:
+            return simd.from_float16(halves)
+        return simd.reinterpret(simd.convert(halves, np.int32) << 16, np.float32)
+    values = load_some(row, start, count)
+    if tag == _INT8:
+        return simd.convert(simd.reinterpret(values, np.int8), np.float32)
+    return simd.convert(values, np.float32) - 128 * (tag == _OFFSET_INT8)
+
+
+@inlined
+def load_some(values: np.ndarray, start: int, count: int) -> Lanes:
+    """Load a vector, or only `count` elements and zeros if that is less."""
+    return simd.load(values, start) if count >= LANES else simd.load_first(values, start, count)
+
+
+@subroutine
+def _widen(row: np.ndarray, tag: int, start: int, count: int, target: np.ndarray) -> None:
+    whole = count & -LANES
+    for j in range(0, whole, LANES):
+        simd.store(target, j, _load_and_widen(row, tag, start + j, LANES))
+    if whole < count:
+        simd.store(target, whole, _load_and_widen(row, tag, start + whole, count - whole))
+
+
+@inlined
+def holds_doubles(rows: Rows) -> bool:
+    return rows.tag == _FLOAT64
+
+
+@inlined
+def doubles_of(rows: Rows, row: int) -> np.ndarray:
+    return viewed_as(rows.data[row], np.float64)
+
+
+@inlined
+def floats_of(rows: Rows, row: int, start: int, spare: np.ndarray) -> np.ndarray:
+    """Return a row from column `start` on, unless it holds doubles. A narrow one is widened, as far as `spare` goes."""
+    if rows.tag == _FLOAT32:
+        return viewed_as(rows.data[row], np.float32)[start:]
+    count = min(rows.d - start, len(spare))
+    _widen(rows.data[row], rows.tag, start, count, spare)
+    return spare[:count]
+
+
+@inlined
+def load_doubles(rows: Rows, row: int, start: int) -> Lanes:
+    """Return 16 values of a row of any type, with zeros after its end."""
+    if holds_doubles(rows):
+        return load_some(doubles_of(rows, row), start, rows.d - start)
+    values = floats_of(rows, row, start, on_stack(LANES, np.float32))
+    return simd.convert(load_some(values, 0, rows.d - start), np.float64)
+
+
+@inlined
+def rows_ahead(rows: Rows) -> int:
+    """Return how many rows before its use a row is prefetched."""
+    return min(2 + 6144 // rows.data.shape[1], 24)
+
+
+@inlined
+def prefetch_row(rows: Rows, row: int) -> None:
+    prefetch_bytes(rows.data, row * rows.data.shape[1], rows.data.shape[1])
+
+
+@inlined
+def prefetch_bytes(data: np.ndarray, start: int, count: int) -> None:
+    for offset in range(start, start + count, CACHE_LINE):
+        simd.prefetch(data, offset)
+    simd.prefetch(data, start + count - 1)
+
+
+@inlined
+def prefetch_floats(values: np.ndarray, count: int) -> None:
+    for j in range(0, count, LANES):
+        simd.prefetch(values, j)

@@ -1,0 +1,1 @@
+"""The kernels that join the stages into scans. Only they know of seeding, budgets and threads."""

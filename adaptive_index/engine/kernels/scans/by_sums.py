@@ -1,0 +1,66 @@
+"""The plain scan for a few queries, and for the metrics that no product serves."""
+
+import numpy as np
+
+from ...runtime.compiling import inlined
+from ..allowances import Allowances
+from ..groups import PLAIN_KERNELS
+from ..primitives.atomics import fetch_add
+from ..primitives.simd import padded
+from ..primitives.structs import Struct
+from ..primitives.views import FloatMatrix, Floats, Longs, aligned_zeros
+from ..scoring import Problem
+from ..stages.bounded_tile import LARGEST_TILE, BoundedTile, QueryScale, Span, new_bounded_tile, pick_candidates, row_at
+from ..stages.collecting import READ, VERIFIED, Candidates, Collector, must_stop, new_candidates
+from ..stages.sums import ROWS_AT_ONCE, bound_by_sums, narrow_query
+from ..stages.verifying import verify
+from .delivering import deliver
+
+_SHARED_TILE_BYTES = 2**15  # several queries read a tile while it is in the first-level cache
+
+
+class SumsScratch(Struct):
+    tile: BoundedTile
+    candidates: Candidates
+    narrowed: Floats
+    widened: FloatMatrix
+
+
+def new_sums_scratch(d: int) -> SumsScratch:
+    widened = aligned_zeros((ROWS_AT_ONCE, padded(d)), np.float32)
+    return SumsScratch(new_bounded_tile(1), new_candidates(), aligned_zeros(padded(d), np.float32), widened)
+
+
+@PLAIN_KERNELS.kernel
+def scan_by_sums(
+    problem: Problem, members: Longs, span: Span, allow: Allowances, collector: Collector, scratch: SumsScratch
+) -> None:
+    """Deliver each row of the span that can be in the answer of one of the members."""
+    rows, kind, tile, candidates = problem.rows, problem.scoring.kind, scratch.tile, scratch.candidates
+    size = LARGEST_TILE if len(members) == 1 else min(_SHARED_TILE_BYTES // rows.data.shape[1] + 64 & -64, LARGEST_TILE)
+    for start in range(span.start, span.stop, size):
+        some = Span(start, min(start + size, span.stop), span.ids)
+        for member in range(len(members)):
+            if must_stop(problem, collector):
+                return
+            query = members[member]
+            length = narrow_query(rows, kind, problem.queries[query], scratch.narrowed)
+            if np.isnan(length):
+                count = _score_all(problem, query, some, candidates)
+                fetch_add(collector.counters, VERIFIED, count)
+            else:
+                bound_by_sums(rows, kind, some, scratch.narrowed, length, allow, scratch.widened, tile)
+                scale, threshold = QueryScale(1.0, 0.0, 0.0, 0.0), collector.thresholds[query]
+                count = pick_candidates(tile, 0, some, scale, threshold, collector.k, candidates)
+            if count:
+                deliver(problem, collector, query, candidates, count)
+    fetch_add(collector.counters, READ, len(members) * (span.stop - span.start) * rows.d)
+
+
+@inlined
+def _score_all(problem: Problem, query: int, span: Span, candidates: Candidates) -> int:
+    count = span.stop - span.start
+    for place in range(count):
+        candidates.rows[place] = row_at(span, place)
+    verify(problem, query, candidates.rows[:count], candidates.lows, candidates.highs)
+    return count

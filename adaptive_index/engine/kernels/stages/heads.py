@@ -1,0 +1,218 @@
+"""The filter for a batch on a layout: a block's first 8-bit columns, its head, multiplied with six queries at a time.
+
+Let x be a row as its codes give it and y the query, both as offsets, H the head's columns and R the rest. Then
+
+    |x - y|^2  >=  |x|^2 + |y|^2 - 2 x[H].y[H] - 2 |x[R]| |y[R]|
+
+Both sides are divided by the row's step, in whose units the errors of coding are the same for all rows of a block.
+"""
+
+import numpy as np
+
+from ...runtime.compiling import inlined, subroutine
+from ..coding import longest_row_codes
+from ..distance import Geometry, remainder_length
+from ..format import CHUNK, LARGEST_BLOCK, WORD, Segment, load_summaries, row_codes
+from ..primitives import products, simd
+from ..primitives.products import SLICE
+from ..primitives.simd import LANES, Lanes, padded
+from ..primitives.structs import Struct
+from ..primitives.views import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs, aligned_empty, viewed_as
+from ..rows import prefetch_bytes
+from ..selecting import MASK_BITS, mask_count
+from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
+
+MEMBERS = 8 * GROUP  # queries that are multiplied with some rows while those are in the first-level cache
+_LARGEST_TERM = 1e37
+# What a query multiplies with a row's product, inverse step and remainder, and the limit on the sum of those.
+_BY_PRODUCT, _BY_INVERSE, _BY_REMAINDER, _LIMIT = range(_FACTORS := 4)
+# A constant, so that one register addresses a whole group. It is off a power of two, to spread over the cache.
+_MASKS = mask_count(LARGEST_BLOCK) + 8
+
+
+class Head(Struct):
+    """The head of the block in hand. Its numbers are divided by each row's step."""
+
+    panel: IntMatrix
+    terms: Floats  # the part of the bound that is the same for every query
+    inverse_steps: Floats
+    remainders: FloatMatrix  # for each chunk of the head: the length of the columns after it
+    squares_left: Floats  # not divided: the square of that length after the last chunk so far
+
+
+class HeadQueries(Struct):
+    """The visitors in hand."""
+
+    coded: CodedQueries
+    factors: FloatMatrix
+    widths: Longs  # for each group
+    masks: LongMatrix  # the result: for each query, a bit for each slot that survives
+    keys: FloatMatrix  # the result when seeding: for each query of a group and each slot, its likely squared distance
+    offset: Floats  # scratch
+
+
+def new_head(rows: int, width: int) -> Head:
+    slots = padded(rows, MASK_BITS)
+    terms, inverse_steps, squares_left = aligned_empty((3, slots), np.float32)
+    remainders = aligned_empty((padded(width) // CHUNK, slots), np.float32)
+    return Head(new_panel(slots, padded(width) // WORD, np.int32), terms, inverse_steps, remainders, squares_left)
+
+
+def new_head_queries(rows: int, width: int) -> HeadQueries:
+    return HeadQueries(
+        coded=new_coded_queries(MEMBERS, width),
+        factors=np.zeros((MEMBERS, _FACTORS), np.float32),
+        widths=np.zeros(MEMBERS // GROUP, np.int64),
+        masks=np.zeros((MEMBERS, _MASKS), np.int64),
+        keys=aligned_empty((GROUP, padded(rows, MASK_BITS) + LANES), np.float32),
+        offset=aligned_empty(padded(width), np.float32),
+    )
+
+
+@subroutine
+def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, start: int, stop: int, head: Head) -> None:
+    """Extend the head of MASK_BITS rows from `start` columns to `stop`."""
+    block, allow, words = segment.blocks[number], geometry.allow, segment.codes.shape[1] // WORD
+    for row in range(first, first + MASK_BITS, LANES):
+        squares, steps, remainders = load_summaries(segment, block.first_slot + row)
+        inverses = simd.repeat(np.float32(1)) / steps
+        if start:
+            left = simd.load(head.squares_left, row)
+        else:
+            left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
+            if block.has_lifts:
+                squares = squares + simd.load(segment.lifts, block.first_slot + row)
+            terms = (squares * (1 - allow.cancellation) - errors * errors) * inverses
+            simd.store(head.terms, row, simd.smaller(terms, _LARGEST_TERM))
+            simd.store(head.inverse_steps, row, inverses)
+        codes = viewed_as(row_codes(segment, block.first_slot + row), np.int32)
+        for column in range(start, stop, CHUNK):
+            four = simd.load_transposed(codes, column // WORD, words)
+            store_codes(head.panel, row, column // WORD, four)
+            add, zeros = products.byte_squares, simd.repeat(np.int32(0))
+            sums = add(add(zeros, four[0]), four[1]) + add(add(zeros, four[2]), four[3])
+            units = steps * segment.scales[number, column]
+            left = simd.multiply_add(simd.convert(sums, np.float32) * units, units * -1, left)
+            # The last chunk may reach into the next row, and all that follows it is the remainder.
+            lengths = simd.root(simd.larger(left, 0)) if column + CHUNK < geometry.width else remainders
+            simd.store(head.remainders[column // CHUNK], row, lengths * inverses)
+        simd.store(head.squares_left, row, left)
+
+
+@inlined
+def _prefetch_rows(segment: Segment, slot: int, count: int, start: int, stop: int) -> None:
+    stride = segment.codes.shape[1]
+    for row in range(slot, slot + count):
+        prefetch_bytes(segment.codes, row * stride + start, stop - start)
+    for row in range(slot, slot + count, 8):
+        simd.prefetch(segment.summaries, row)
+
+
+@subroutine
+def code_visitor(
+    segment: Segment,
+    geometry: Geometry,
+    number: int,
+    visit: np.record,
+    point: np.ndarray,
+    member: int,
+    queries: HeadQueries,
+) -> None:
+    """Code a query for its group's width."""
+    block, allow, width = segment.blocks[number], geometry.allow, queries.widths[member // GROUP]
+    largest = squares = simd.repeat(np.float32(0))
+    for j in range(0, width, LANES):
+        offset = simd.load(point, j) * visit.block_length - simd.load(segment.rotated_centres[number], j)
+        scaled = offset * simd.load(segment.scales[number], j)
+        simd.store(queries.offset, j, scaled)
+        largest, squares = simd.larger(simd.magnitude(scaled), largest), simd.multiply_add(offset, offset, squares)
+    step, error = code_query(queries.offset, width, simd.largest(largest), queries.coded, member)
+    factors = queries.factors[member]
+    factors[_BY_PRODUCT] = -2 * step
+    factors[_BY_INVERSE] = visit.square - 2 * visit.square_error - visit.radius**2 * (1 + allow.relative)
+    factors[_BY_REMAINDER] = -2 * allow.remainder * remainder_length(visit, simd.total(squares))
+    by_row = allow.row_coding * block.error_per_step * visit.radius
+    factors[_LIMIT] = 2.002 * (by_row + allow.query_coding * error * longest_row_codes(width))
+
+
+@inlined
+def _pack_for_members(
+    segment: Segment, geometry: Geometry, number: int, first: int, packed: int, widest: int, head: Head
+) -> None:
+    if first == 0:
+        _prefetch_rows(segment, segment.blocks[number].first_slot, MASK_BITS, packed, widest)
+    pack_rows(segment, geometry, number, first, packed, widest, head)
+
+
+@subroutine
+def filter_by_head(
+    segment: Segment,
+    geometry: Geometry,
+    number: int,
+    first_row: int,
+    members: int,
+    packed: int,
+    head: Head,
+    queries: HeadQueries,
+) -> int:
+    """Set the members' masks from `first_row` on. The head has `packed` columns; return how many it has then."""
+    block, groups, widest = segment.blocks[number], (members + GROUP - 1) // GROUP, packed
+    for group in range(groups):
+        widest = max(widest, queries.widths[group])
+    share = (MASK_BITS + groups - 1) // groups
+    for first in range(0, block.rows, MASK_BITS):
+        if widest > packed:
+            _pack_for_members(segment, geometry, number, first, packed, widest, head)
+        if first + MASK_BITS <= first_row:
+            for member in range(members):
+                queries.masks[member, first // MASK_BITS] = 0
+            continue
+        for group in range(groups):
+            if widest > packed:  # the next rows come from memory while these are multiplied
+                _prefetch_rows(segment, block.first_slot + first + MASK_BITS + group * share, share, packed, widest)
+            for row in range(first, first + MASK_BITS, SLICE):
+                _test_slice(head, row, queries, group * GROUP, queries.widths[group])
+    return widest
+
+
+@inlined
+def _test_slice(head: Head, row: int, queries: HeadQueries, first: int, width: int) -> None:
+    sums = multiply_codes(head.panel[row // SLICE], queries.coded, first, width)
+    remainders = simd.load(head.remainders[(width - 1) // CHUNK], row, SLICE)
+    rows = simd.load(head.terms, row, SLICE), remainders, simd.load(head.inverse_steps, row, SLICE)
+    _test(rows, row, queries, first, sums[0])
+    _test(rows, row, queries, first + 1, sums[1])
+    _test(rows, row, queries, first + 2, sums[2])
+    _test(rows, row, queries, first + 3, sums[3])
+    _test(rows, row, queries, first + 4, sums[4])
+    _test(rows, row, queries, first + 5, sums[5])
+
+
+@inlined
+def _test(rows: tuple[Lanes, Lanes, Lanes], row: int, queries: HeadQueries, member: int, sums: Lanes) -> None:
+    """Only the product with the inverse step can overflow, and then it outweighs the others."""
+    terms, remainders, inverse_steps = rows
+    factors = viewed_as(queries.factors, np.float32)[_FACTORS * member :]
+    bounds = simd.multiply_add(simd.convert(sums, np.float32), factors[_BY_PRODUCT], terms)
+    bounds = simd.multiply_add(remainders, factors[_BY_REMAINDER], bounds)
+    bounds = simd.multiply_add(inverse_steps, factors[_BY_INVERSE], bounds)
+    simd.store_not_above(viewed_as(queries.masks, np.uint8), member * 8 * _MASKS + (row >> 3), bounds, factors[_LIMIT])
+
+
+@subroutine
+def estimate_by_head(
+    segment: Segment, geometry: Geometry, number: int, packed: int, head: Head, queries: HeadQueries
+) -> int:
+    """Set the keys of the first group. The head has `packed` columns; return how many it has then."""
+    block, width = segment.blocks[number], queries.widths[0]
+    for first in range(0, block.rows, MASK_BITS):
+        if width > packed:
+            _pack_for_members(segment, geometry, number, first, packed, width, head)
+            _prefetch_rows(segment, block.first_slot + first + MASK_BITS, MASK_BITS, packed, width)
+        for row in range(first, first + MASK_BITS, SLICE):
+            terms = simd.load(head.terms, row, SLICE)
+            steps = simd.repeat(np.float32(1), SLICE) / simd.load(head.inverse_steps, row, SLICE)
+            for member, sums in enumerate(multiply_codes(head.panel[row // SLICE], queries.coded, 0, width)):
+                keys = simd.multiply_add(simd.convert(sums, np.float32), queries.factors[member, _BY_PRODUCT], terms)
+                simd.store(queries.keys[member], row, keys * steps)
+    return max(packed, width)

@@ -1,0 +1,142 @@
+"""Refining: survivors in, candidates out. All of a row's 8-bit codes bound its score from both sides.
+
+If the codes lie e from the row and at distance t from the query, the true distance is between t - e and t + e. The query
+is rounded to 16 bits, so that t costs one whole-number product.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.compiling import inlined, subroutine
+from ..coding import LEAST_STEP, longest_row_codes
+from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
+from ..format import Segment, from_upper_half, row_codes
+from ..primitives import products, simd
+from ..primitives.simd import LANES, padded
+from ..primitives.structs import Struct
+from ..primitives.views import Floats, Ints, aligned_zeros
+from ..rows import prefetch_bytes
+from .collecting import Candidates
+
+_PAIRS = 2 * LANES  # columns that are multiplied at once
+_CODED_LENGTH = 32_000  # so that no code leaves an int16, and no product an int32
+
+
+class RefiningScratch(Struct):
+    offset: Floats
+    words: Ints  # the offset times the columns' scales, in pairs of 16-bit codes
+
+
+class RefiningQuery(NamedTuple):
+    step: float
+    error: float  # the most by which a product with its codes is off, in the row's steps
+    remainder: float  # its length outside the basis
+
+
+def new_refining_scratch(width: int) -> RefiningScratch:
+    return RefiningScratch(
+        aligned_zeros(padded(width), np.float32), aligned_zeros(padded(width, _PAIRS) // 2, np.int32)
+    )
+
+
+@subroutine
+def code_for_refining(
+    segment: Segment, geometry: Geometry, number: int, visit: np.record, point: np.ndarray, scratch: RefiningScratch
+) -> RefiningQuery:
+    centre, scales = segment.rotated_centres[number], segment.scales[number]
+    squares = simd.repeat(np.float32(0))
+    for j in range(0, geometry.width, LANES):
+        offset = simd.load(point, j) * visit.block_length - simd.load(centre, j)
+        simd.store(scratch.offset, j, offset)
+        squares = simd.multiply_add(offset, offset, squares)
+    square = np.float64(simd.total(squares))
+    step = max(np.sqrt(square) / _CODED_LENGTH, LEAST_STEP)
+    for j in range(0, geometry.width, LANES):
+        codes = simd.nearest_whole(simd.load(scratch.offset, j) * (1 / step) * simd.load(scales, j))
+        simd.store(scratch.words, j // 2, simd.reinterpret(simd.convert(codes, np.int16), np.int32))
+    if len(scales) % _PAIRS:
+        simd.store(scratch.words, len(scales) // 2, simd.repeat(np.int32(0), 8))
+    error = 0.51 * step * np.sqrt(geometry.width) * longest_row_codes(geometry.width)
+    allow = geometry.allow
+    return RefiningQuery(step, allow.query_coding * error, allow.remainder * remainder_length(visit, square))
+
+
+@inlined
+def slots_ahead(segment: Segment) -> int:
+    """Return how many survivors before its use one is prefetched."""
+    return 2 + 4096 // (segment.codes.shape[1] + 128)
+
+
+@inlined
+def prefetch_slot(segment: Segment, slot: int) -> None:
+    prefetch_bytes(segment.codes, slot * segment.codes.shape[1], segment.codes.shape[1])
+    simd.prefetch(segment.summaries, slot)
+
+
+@inlined
+def _product(codes: np.ndarray, words: np.ndarray, width: int) -> int:
+    sums = other_sums = simd.repeat(np.int32(0))
+    for j in range(0, width - _PAIRS, 2 * _PAIRS):  # two sums take turns, so that neither waits for its last addition
+        sums, other_sums = _add_pairs(sums, codes, words, j), _add_pairs(other_sums, codes, words, j + _PAIRS)
+    if (width - 1) & _PAIRS == 0:
+        sums = _add_pairs(sums, codes, words, (width - 1) & -_PAIRS)
+    return simd.total(sums + other_sums)
+
+
+@inlined
+def _add_pairs(sums: simd.Lanes, codes: np.ndarray, words: np.ndarray, start: int) -> simd.Lanes:
+    pairs = simd.reinterpret(simd.convert(simd.load(codes, start, _PAIRS), np.int16), np.int32)
+    return products.pair_products(sums, pairs, simd.load(words, start // 2))
+
+
+@inlined
+def _sum_of_gaps(codes: np.ndarray, scales: np.ndarray, step: float, offset: np.ndarray) -> float:
+    sums = simd.repeat(np.float32(0))
+    for j in range(0, len(scales), LANES):
+        coded = simd.convert(simd.load(codes, j), np.float32) * simd.load(scales, j)
+        sums = sums + simd.magnitude(simd.multiply_add(coded, -step, simd.load(offset, j)))
+    return simd.total(sums)
+
+
+@subroutine
+def refine(
+    segment: Segment,
+    geometry: Geometry,
+    number: int,
+    visit: np.record,
+    query: RefiningQuery,
+    survivors: np.ndarray,
+    count: int,
+    first_row: int,
+    scratch: RefiningScratch,
+    candidates: Candidates,
+) -> int:
+    """Make candidates of the first `count` survivors, unless their codes rule them out. Return how many.
+
+    The survivors are slots of the block. Those after `count` are refined next, and are only prefetched here.
+    """
+    block, allow, kind, ahead = segment.blocks[number], geometry.allow, geometry.kind, slots_ahead(segment)
+    first_slot, radius, found = block.first_slot, visit.radius * (1 + allow.relative), 0
+    square, square_error, error_per_step = visit.square, visit.square_error, allow.row_coding * block.error_per_step
+    for i in range(count):
+        if i + ahead < len(survivors):
+            prefetch_slot(segment, first_slot + survivors[i + ahead])
+        slot = first_slot + survivors[i]
+        summary, codes = segment.summaries[slot], row_codes(segment, slot)
+        step = from_upper_half(summary.step)
+        if is_euclidean(kind):
+            summed = summary.square + square - 2 * query.step * step * _product(codes, scratch.words, geometry.width)
+            slack = 2 * (query.error * step + query.remainder * from_upper_half(summary.remainder))
+            slack += allow.cancellation * summary.square + square_error
+        else:
+            summed, slack = np.float64(_sum_of_gaps(codes, segment.scales[number], step, scratch.offset)), 0.0
+        error = error_per_step * step
+        if summed - slack <= as_sum(kind, radius + error) and segment.ids[slot] >= 0:
+            near, far = as_distance(kind, max(summed - slack, 0.0)), as_distance(kind, summed + slack)
+            lift = segment.lifts[slot] if len(segment.lifts) else 0.0
+            low, high = score_range(geometry, visit, near * (1 - allow.relative) - error, far + error, lift)
+            candidates.lows[found], candidates.highs[found] = low, high
+            candidates.rows[found] = first_row + segment.ids[slot]
+            found += 1
+    return found

@@ -1,0 +1,151 @@
+"""Routing: queries and their thresholds in, tasks out. A task is a block and the queries that visit it.
+
+In the first round a query visits its nearest block, for a tight threshold, and in each later one the next several.
+Invariant: a block is left out only if its box on the routing columns is out of the query's reach.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from ...runtime.compiling import inlined, subroutine
+from ..distance import Geometry, add_gaps, box_limit
+from ..format import CENTRE, HIGH, LOW, Segment
+from ..primitives import simd
+from ..primitives.simd import LANES, padded
+from ..primitives.structs import Struct
+from ..primitives.views import Floats, Longs, UnsignedShorts
+from ..selecting import count_up_to, cutoff
+
+MOST_QUERIES = 2**16
+NOT_STARTED = -1.0
+FINISHED = 2.0**126  # beyond the nearness of every block that is within reach
+
+TASK = np.dtype([("block", np.int64), ("start", np.int64), ("stop", np.int64)])
+TASKS, TAKEN = range(2)
+
+
+class Plan(Struct):
+    """One round of one segment."""
+
+    reached: Floats  # for each query: it has been sent to the blocks up to this nearness
+    wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
+    tasks: Annotated[np.ndarray, TASK, 1]
+    visitors: UnsignedShorts  # the queries of each task
+    counts: Longs  # of the tasks, and of those that threads have taken
+    present: UnsignedShorts  # scratch: the queries that want any of 16 blocks
+
+
+def new_plan(queries: int, blocks: int, threads: int) -> Plan:
+    return Plan(
+        reached=np.empty(queries, np.float32),
+        wanted=np.empty((padded(blocks) // LANES, queries), np.uint16),
+        tasks=np.empty(blocks + 4 * threads + 1, TASK),
+        visitors=np.empty(queries * blocks + 1, np.uint16),
+        counts=np.zeros(2, np.int64),
+        present=np.empty(queries + 1, np.uint16),
+    )
+
+
+@subroutine
+def route(
+    segment: Segment,
+    geometry: Geometry,
+    point: np.ndarray,
+    length: float,
+    threshold: float,
+    first_slot: int,
+    quota: int,
+    nearness: np.ndarray,
+    plan: Plan,
+    query: int,
+) -> None:
+    """Mark about `quota` of the query's nearest blocks, among those with a slot from `first_slot` on."""
+    size, reached, last = len(segment.query_lengths), plan.reached[query], FINISHED
+    if reached == FINISHED:
+        for group in range(size // LANES):
+            plan.wanted[group, query] = 0
+        return
+    nearest = _measure_nearness(segment, geometry, point, length, threshold, first_slot, nearness)
+    behind = count_up_to(nearness, size, reached)
+    ahead = count_up_to(nearness, size, FINISHED) - behind
+    if quota == 1 and ahead > 2:
+        last = nearest
+    elif ahead > 2 * quota:
+        last = cutoff(nearness, size, FINISHED, behind + quota, behind + quota + quota // 2)
+    for group in range(size // LANES):
+        some = simd.load(nearness, group * LANES)
+        plan.wanted[group, query] = simd.not_above(some, last) & ~simd.not_above(some, reached)
+    plan.reached[query] = last
+
+
+@inlined
+def _measure_nearness(
+    segment: Segment,
+    geometry: Geometry,
+    point: np.ndarray,
+    length: float,
+    threshold: float,
+    first_slot: int,
+    nearness: np.ndarray,
+) -> float:
+    """Set every block's nearness, the same in each round but infinite once it is ruled out. Return the least."""
+    size, blocks = len(segment.query_lengths), segment.blocks
+    a, b, c = box_limit(geometry, length, threshold)
+    longest = simd.repeat(np.float32(0))
+    for start in range(0, size, LANES):
+        longest = simd.larger(simd.load(segment.query_lengths, start), longest)
+    for start in range(0, size, LANES):
+        lengths = simd.load(segment.query_lengths, start)
+        gaps = squares = simd.repeat(np.float32(0))
+        for i in range(len(geometry.routing_columns)):
+            position, column = lengths * point[geometry.routing_columns[i]], segment.routing[i]
+            offset = position - simd.load(column[CENTRE], start)
+            below, above = simd.load(column[LOW], start) - position, position - simd.load(column[HIGH], start)
+            gaps = add_gaps(geometry.kind, simd.larger(simd.larger(below, above), 0), gaps)
+            squares = simd.multiply_add(offset, offset, squares)
+        # Under inner product this grows as the product with the centre falls. Elsewhere every length is 1.
+        near = squares / (lengths + lengths) + (lengths * -1 + simd.largest(longest))
+        near = simd.larger(simd.smaller(near, FINISHED / 2), 0)
+        near = simd.if_above(gaps, (lengths * a + b) * lengths + c, np.inf, near)
+        simd.store(nearness, start, simd.if_above(simd.lane_numbers(), len(blocks) - start - 1, np.inf, near))
+    number = 0
+    while first_slot and number < len(blocks) and blocks[number].first_slot + blocks[number].rows <= first_slot:
+        nearness[number], number = np.inf, number + 1
+    least = simd.repeat(np.float32(np.inf))
+    for start in range(0, size, LANES):
+        least = simd.smaller(simd.load(nearness, start), least)
+    return simd.smallest(least)
+
+
+@subroutine
+def list_tasks(plan: Plan, queries: int, blocks: int, threads: int) -> int:
+    """Turn the marks into tasks, and return how many. A block's visitors are divided only to keep all threads busy."""
+    groups, most = (blocks + LANES - 1) // LANES, queries
+    if threads > 1:
+        visits = 0
+        for group in range(groups):
+            for query in range(queries):
+                visits += simd.bit_count(np.int64(plan.wanted[group, query]))
+        most = visits // threads + 1
+    tasks = listed = 0
+    for group in range(groups):
+        wanted, present, marked = plan.wanted[group], 0, 0
+        for query in range(queries):
+            plan.present[present] = query
+            present += wanted[query] != 0
+            marked |= np.int64(wanted[query])
+        while marked:
+            bit, start = simd.lowest_bit(marked), listed
+            marked &= marked - 1
+            for i in range(present):
+                plan.visitors[listed] = plan.present[i]
+                listed += np.int64(wanted[plan.present[i]]) >> bit & 1
+            count = listed - start
+            parts = (count + most - 1) // most
+            for part in range(parts):
+                task, tasks = plan.tasks[tasks], tasks + 1
+                task.block = group * LANES + bit
+                task.start, task.stop = start + count * part // parts, start + count * (part + 1) // parts
+    plan.counts[TASKS], plan.counts[TAKEN] = tasks, 0
+    return tasks
