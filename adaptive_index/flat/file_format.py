@@ -41,6 +41,7 @@ COUNT = struct.Struct("<Q")
 TRAILER_START = struct.Struct("<8sII")  # magic, version, length of the settings
 TRAILER_END = struct.Struct("<I8s")  # CRC-32 of all before it, magic
 LONGEST_SETTINGS = 1 << 16
+READ_SIZE = 1 << 20
 
 
 class Loaded(NamedTuple):
@@ -121,9 +122,22 @@ class Outline:
         if self._checksum is not None:
             summed.read(self._settings_end - self._index_end)
             layout = self._directory.read(summed.read) if self._directory else None
-            if summed.checksum != self._checksum:
-                self._refuse("its checksum does not match its contents")
+            self._require_checksum(summed.checksum)
         return Loaded(native, self.settings, layout)
+
+    def verify_checksum(self) -> None:
+        """Read every byte and keep none. A plain faiss file has no checksum, and passes."""
+        if self._checksum is None:
+            return
+        self._stream.seek(self._start)
+        summed, stop = _Checksummed(self._stream), self._end - TRAILER_END.size
+        for start in range(self._start, stop, READ_SIZE):
+            summed.read(min(READ_SIZE, stop - start))
+        self._require_checksum(summed.checksum)
+
+    def _require_checksum(self, checksum: int) -> None:
+        if checksum != self._checksum:
+            self._refuse("its checksum does not match its contents")
 
     def mapped_layout(self) -> stored_layout.Arrays | None:
         """The stream must be a whole file."""

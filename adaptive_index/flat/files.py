@@ -97,6 +97,17 @@ def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
         return _read_stream(stream, name, io_flags)
 
 
+def verify_checksum(path: FileName) -> None:
+    """Check every byte of an index file without loading it. A plain faiss file has only its headers checked.
+
+    Raises:
+        IndexFileError: The file cannot be read, is damaged, or needs a newer release.
+    """
+    name = os.fsdecode(path)
+    with _naming(f"cannot read {name}"), open(name, "rb") as stream:
+        file_format.Outline(stream, name).verify_checksum()
+
+
 def _index_of(loaded: file_format.Loaded, name: str) -> Any:
     index = adopted(loaded.native, Settings.from_stored(loaded.settings))
     if loaded.layout:

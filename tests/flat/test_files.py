@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.flat import file_format, swig
+from adaptive_index.flat.files import verify_checksum
 from tests.flat.support import (
     CAN_MAP,
     IDS,
@@ -115,6 +117,38 @@ def test_every_changed_bit_is_refused(path, description, metric):
         path.write_bytes(content)
         with pytest.raises(RuntimeError, match=path.name):
             ai.read_index(path)
+
+
+def test_verifying_a_file_finds_damage_anywhere_in_it(path):
+    ai.write_index(filled(prepared=True), path)
+    verify_checksum(path)
+    good = path.read_bytes()
+    for position in np.linspace(0, len(good) - 1, 50, dtype=int):
+        for bad in (good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :], good[:position]):
+            path.write_bytes(bad)
+            with pytest.raises(ai.IndexFileError, match=f"{path.name} is damaged"):
+                verify_checksum(path)
+    with pytest.raises(ai.IndexFileError, match="cannot read"):
+        verify_checksum(path.with_name("missing"))
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat", "HNSW8"])
+def test_verifying_passes_a_whole_file_of_plain_faiss(path, description):
+    index, _ = with_rows(faiss.index_factory(D, description), QUERIES)
+    path.write_bytes(faiss.serialize_index(index))
+    assert verify_checksum(path) is None
+
+
+def test_verifying_a_file_does_not_load_it(path, monkeypatch):
+    ai.write_index(filled(np.ones((20_000, 200), np.float32)), path)
+    monkeypatch.delattr(swig.real, "read_index")  # whose memory is not traced
+    tracemalloc.start()
+    try:
+        verify_checksum(path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat"])
