@@ -70,7 +70,7 @@ def reason(taken_by: str) -> str:
 def warn(taken_by: str) -> None:
     """Warn at the line of the user's program that is searching."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("adaptive_index."):
         level, frame = level + 1, frame.f_back
     warnings.warn(reason(taken_by), stacklevel=level)
 
