@@ -72,7 +72,9 @@ def write(
     """Write a native that has `swig.layers`. With no layout it is version 1, which every release reads."""
     summed = _Checksummed(stream)
     swig.real.write_index(native, swig.real.PyCallbackIOWriter(summed.write))
-    text = json.dumps(settings | {"layout": stored_layout.describe(layout)} if layout else settings).encode()
+    if layout:
+        settings = settings | {"layout": stored_layout.describe(layout, swig.layers(native)[-1])}
+    text = json.dumps(settings).encode()
     summed.write(TRAILER_START.pack(MAGIC, VERSION_WITH_LAYOUT if layout else VERSION, len(text)) + text)
     if layout:
         stored_layout.write(layout, summed.write, summed.size)
@@ -112,14 +114,18 @@ class Outline:
         elif ends_like_ours:
             self._refuse("its header does not name a flat index")
 
+    @property
+    def has_trailer(self) -> bool:
+        """Whether we wrote it, and not plain faiss."""
+        return self._checksum is not None
+
     def load(self) -> Loaded:
         self._stream.seek(self._start)
         summed = _Checksummed(self._stream)
-        native = swig.real.read_index(
-            swig.real.PyCallbackIOReader(self._stream.read if self._checksum is None else summed.read)
-        )
+        read_bytes = summed.read if self.has_trailer else self._stream.read
+        native = swig.real.read_index(swig.real.PyCallbackIOReader(read_bytes))
         layout = None
-        if self._checksum is not None:
+        if self.has_trailer:
             summed.read(self._settings_end - self._index_end)
             layout = self._directory.read(summed.read) if self._directory else None
             self._require_checksum(summed.checksum)
@@ -127,7 +133,7 @@ class Outline:
 
     def verify_checksum(self) -> None:
         """Read every byte and keep none. A plain faiss file has no checksum, and passes."""
-        if self._checksum is None:
+        if not self.has_trailer:
             return
         self._stream.seek(self._start)
         summed, stop = _Checksummed(self._stream), self._end - TRAILER_END.size
@@ -139,12 +145,14 @@ class Outline:
         if checksum != self._checksum:
             self._refuse("its checksum does not match its contents")
 
-    def mapped_layout(self) -> stored_layout.Arrays | None:
-        """The stream must be a whole file."""
+    def with_mapped_layout(self, native: swig.Native) -> Loaded:
+        """Complete an index that faiss has mapped. The stream must be the whole of its file."""
+        flat = swig.layers(native)[-1]
         try:
-            return self._directory.map(self._stream.fileno()) if self._directory else None
+            layout = self._directory.map(self._stream.fileno(), flat) if self._directory else None
         except ValueError as error:
             self._refuse(str(error))
+        return Loaded(native, self.settings, layout)
 
     def _skip_index(self) -> bool:
         wrappers = []  # of each: whether it is an id map, the d that it passes inwards, and its ntotal

@@ -66,8 +66,9 @@ def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepa
     Args:
         path: A file name; a binary file object, which must hold one index from its present position to its end; or a
             faiss IOReader, which faiss reads unchecked.
-        flags: With `IO_FLAG_MMAP` or `IO_FLAG_MMAP_IFC` the rows and any layout of a named file are mapped, and the
-            checksum is not verified.
+        flags: `IO_FLAG_MMAP_IFC` maps the rows and any layout of a named file, and `IO_FLAG_MMAP` does so if our
+            `write_index` wrote it. A mapped file is checked by a sample, not by its checksum. Where faiss cannot map,
+            as before 1.11 or on macOS before 1.14.2, the file is read.
         prepare: Whether to build the fast layout at once, unless the file holds it.
 
     Returns:
@@ -139,10 +140,28 @@ def _read_file(name: str, flags: int) -> Any:
             # faiss looks for on-disk lists beside the name, so it gets the name if it can take it: it encodes as UTF-8.
             is_utf8 = name.encode(errors="replace") == os.fsencode(name)
             return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags)
-        if _MAP_ROWS and any(flags & flag == flag for flag in (faiss.IO_FLAG_MMAP, _MAP_ROWS)):
-            native = swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS)
-            return _index_of(file_format.Loaded(native, outline.settings, outline.mapped_layout()), name)
+        if _asks_for_mapping(flags, outline) and (native := _mapped_native(stream, name)):
+            return _index_of(outline.with_mapped_layout(native), name)
         return _index_of(outline.load(), name)
+
+
+def _asks_for_mapping(flags: int, outline: file_format.Outline) -> bool:
+    # Under IO_FLAG_MMAP faiss copies a flat index, so its programs may rewrite the file in place. That would kill a
+    # process that had mapped it. Our own files are replaced by renaming.
+    maps_our_files = flags & faiss.IO_FLAG_MMAP == faiss.IO_FLAG_MMAP
+    return bool(flags & _MAP_ROWS) or (maps_our_files and outline.has_trailer)
+
+
+def _mapped_native(stream: BinaryIO, name: str) -> swig.Native | None:
+    """Return None where faiss cannot map. Any fault of the file itself shows again when it is read."""
+    if not _MAP_ROWS:
+        return None
+    position = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
+    try:
+        return swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS)
+    except RuntimeError:
+        os.lseek(stream.fileno(), position, os.SEEK_SET)  # the stream's buffer relies on it
+        return None
 
 
 def _name_by_descriptor(stream: BinaryIO, name: str) -> str:

@@ -202,6 +202,45 @@ def test_a_mapped_index_reads_from_the_file(path, flag):
     assert index.reconstruct(IDS[0])[0] == 42
 
 
+def is_mapped(index):
+    return swig.is_mapped(index._store.flat.codes)
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap,Flat"])
+def test_a_plain_faiss_file_may_be_published_again_in_place_after_io_flag_mmap(path, description):
+    theirs, ids = built(faiss, description)
+    path.write_bytes(faiss.serialize_index(theirs))
+    index = ai.read_index(path, faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
+    assert not is_mapped(index)  # or the next search would end the process
+    path.write_bytes(faiss.serialize_index(built(faiss, description, QUERIES)[0]))
+    assert_exact(index, ROWS, ids=ids)
+
+
+@pytest.mark.skipif(not CAN_MAP, reason="this faiss cannot map rows")
+def test_io_flag_mmap_ifc_maps_a_plain_faiss_file_too(path):
+    path.write_bytes(faiss.serialize_index(filled()))
+    index = ai.read_index(path, faiss.IO_FLAG_MMAP_IFC)
+    assert is_mapped(index)
+    assert_exact(index, ROWS)
+
+
+@pytest.mark.skipif(not CAN_MAP, reason="this faiss has no flag for it")
+@pytest.mark.parametrize("flag", ["IO_FLAG_MMAP", "IO_FLAG_MMAP_IFC"])
+@pytest.mark.parametrize("count", [4, len(ROWS)])
+def test_a_file_is_read_where_faiss_cannot_map(path, monkeypatch, flag, count):
+    def read_as_on_macos(source, flags=0):
+        if flags & faiss.IO_FLAG_MMAP_IFC:
+            raise RuntimeError("Not implemented")
+        return faiss.read_index(source, flags)
+
+    saved = filled(ROWS[:count], prepared=True)
+    ai.write_index(saved, path)
+    monkeypatch.setattr(swig.real, "read_index", read_as_on_macos)
+    index = ai.read_index(path, getattr(faiss, flag))
+    assert (is_mapped(index), index.is_prepared) == (False, saved.is_prepared)
+    assert_exact(index, ROWS[:count])
+
+
 CHANGES = {
     "add": (lambda index: index.add(QUERIES), np.vstack([ROWS, QUERIES])),
     "remove": (lambda index: index.remove_ids([0]), ROWS[1:]),

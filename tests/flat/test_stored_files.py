@@ -13,7 +13,7 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
-from tests.flat.support import assert_exact
+from tests.flat.support import CAN_MAP, assert_exact
 
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 IDS = [30, 10, 2**40]
@@ -81,7 +81,9 @@ def test_a_stored_layout_still_means_what_it_did_or_has_another_version(stored, 
     plain, index = faiss.read_index(str(path)), ai.read_index(path, flags)
     rows, ids = plain.index.reconstruct_n(0, plain.ntotal), faiss.vector_to_array(plain.id_map)
     assert len(rows) == 120
-    assert index.is_prepared == (storing.VERSION == STORED_LAYOUT_VERSION)
+    # Nothing ties these layouts to their rows but the checksum of the whole file, which mapping leaves unread.
+    is_mapped = flags and CAN_MAP
+    assert index.is_prepared == (storing.VERSION == STORED_LAYOUT_VERSION and not is_mapped)
     assert (index.explain(rows[:3], 1).path == "pruned") == index.is_prepared
     for queries in (rows, *np.split(rows[::10], 12)):
         assert_exact(index, rows, metric, ids, queries=queries)

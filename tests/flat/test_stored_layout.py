@@ -180,16 +180,78 @@ def test_once_its_rows_are_copied_a_mapped_index_does_not_depend_on_the_file(pat
     assert_exact(loaded, ROWS)
 
 
-def test_a_change_to_any_array_is_refused_when_read_and_when_mapped_unless_it_holds_codes(path):
+@read_or_mapped
+def test_a_change_to_either_end_of_any_array_is_refused(path, flags):
     ai.write_index(filled(vectors(1500, d=70), "ip", prepared=True), path)
     good, places = path.read_bytes(), places_in(path)
     assert any(map(is_bulk, places))
-    for name, (start, size) in places.items():
+    for start, size in places.values():
         for position in (start, start + size - 1) if size else ():
             path.write_bytes(good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :])
-            for flags in (0,) if is_bulk(name) else (0, MAPPED):
-                with pytest.raises(ai.IndexFileError, match=f"{path.name} is damaged"):
-                    ai.read_index(path, flags)
+            with pytest.raises(ai.IndexFileError, match=f"{path.name} is damaged"):
+                ai.read_index(path, flags)
+
+
+def overwrite(path, content):
+    with path.open("r+b") as file:
+        file.write(content)
+
+
+def with_other_rows(rows, part):
+    changed = rows.copy()
+    changed[part] += 1
+    return changed
+
+
+@read_or_mapped
+@pytest.mark.parametrize("form", ["Flat", "IDMap,Pad24,Flat"])
+def test_other_rows_written_over_the_start_of_a_file_never_meet_its_layout(path, form, flags):
+    rows, ids = vectors(30_000), np.arange(30_000)
+    index, _ = with_rows(swap.index_factory(D, form), rows, ids)
+    index.prepare()
+    ai.write_index(index, path)
+    hundredths = [slice(start, start + 300) for start in (1000, 14_000, 28_000)]
+    others = [with_other_rows(rows, part) for part in (slice(None), (0, 0), (-1, -1), *hundredths)]
+    for other in (*others, rows[::-1], rows[:-1], rows[:100]):
+        overwrite(path, faiss.serialize_index(with_rows(faiss.index_factory(D, form), other, ids)[0]))
+        with pytest.raises(ai.IndexFileError, match=f"{path.name} is damaged"):
+            ai.read_index(path, flags)
+    overwrite(path, faiss.serialize_index(with_rows(faiss.index_factory(D, form, METRICS["ip"]), rows, ids)[0]))
+    with pytest.raises(ai.IndexFileError, match=f"{path.name} is damaged"):
+        ai.read_index(path, flags)
+    overwrite(path, faiss.serialize_index(index))
+    assert is_pruned(ai.read_index(path, flags))
+
+
+@pytest.mark.parametrize("size", [0, 1, 4095, 4096, 4097, 8192, 100_000, 520_191, 10**7, 10**12])
+def test_the_sample_is_bounded_has_both_ends_and_covers_a_small_array(size):
+    starts = np.array(stored_layout._window_starts(size))
+    assert len(starts) <= 128
+    assert (starts[0], starts[-1]) == (0, max(size - 4096, 0))
+    assert np.diff(starts).max(initial=0) <= max(4096, size / 127)
+
+
+@maps
+def test_a_release_with_other_bulk_arrays_does_not_take_the_file_for_damaged(path, monkeypatch):
+    ai.write_index(filled(prepared=True), path)
+    monkeypatch.setattr(stored_layout, "is_bulk", lambda name: False)
+    assert_exact(ai.read_index(path, MAPPED), ROWS)
+
+
+@maps
+def test_a_layout_that_is_not_tied_to_its_rows_is_used_when_read_but_not_when_mapped(path, monkeypatch):
+    describe = stored_layout.describe
+
+    def as_in_release_0_2(*arguments):
+        return {key: describe(*arguments)[key] for key in ("arrays", "checksum")}
+
+    monkeypatch.setattr(stored_layout, "describe", as_in_release_0_2)
+    ai.write_index(filled(prepared=True), path)
+    assert ai.read_index(path).is_prepared
+    overwrite(path, faiss.serialize_index(filled(ROWS[::-1])))
+    mapped = ai.read_index(path, MAPPED)
+    assert not mapped.is_prepared
+    assert_exact(mapped, ROWS[::-1])
 
 
 @read_or_mapped
@@ -236,19 +298,19 @@ def test_a_layout_that_does_not_fit_the_rows_is_refused_though_its_checksums_hol
 def test_damaged_codes_neither_crash_nor_hang_a_mapped_index(path, tune, metric, d):
     tune(least_budget=1e18)  # the scan goes on to the end
     rows, rng = vectors(3000, d=d), np.random.default_rng(d)
-    ai.write_index(filled(rows, metric, prepared=True), path)
-    good = np.fromfile(path, np.uint8)
-    codes = [slice(start, start + size) for name, (start, size) in places_in(path).items() if is_bulk(name)]
+    original = filled(rows, metric, prepared=True)
+    good, settings = original._store.layout(), original._store.settings.stored()
+    codes = list(filter(is_bulk, good))
     patterns = [rng.bytes(4099), b"\0", b"\xff", *(np.float32(value).tobytes() for value in (np.inf, -np.inf, -1e30))]
 
     def search_damaged_files():
         for pattern in patterns:
-            for spoiled in [codes, *([part] for part in codes)]:
-                content = good.copy()
-                for part in spoiled:
-                    content[part] = np.resize(np.frombuffer(pattern, np.uint8), part.stop - part.start)
-                content.tofile(path)
+            for spoiled in [codes, *([name] for name in codes)]:
+                damaged = {name: np.resize(np.frombuffer(pattern, np.uint8), len(good[name])) for name in spoiled}
+                with path.open("wb") as stream:  # with checksums that hold, as when the sample misses the damage
+                    file_format.write(original._native, settings, stream, good | damaged)
                 index = ai.read_index(path, MAPPED)
+                assert index.is_prepared
                 for queries in (rows[:1], rows[:40]):
                     found = [index.search(queries, k)[1] for k in (1, 200)] + [index.range_search(queries, 5)[2]]
                     assert all(((ids >= -1) & (ids < len(rows))).all() for ids in found)
