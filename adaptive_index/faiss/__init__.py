@@ -15,8 +15,10 @@ from adaptive_index.flat.files import deserialize_index, read_index, write_index
 from adaptive_index.flat.id_map import IndexIDMap, IndexIDMap2
 from adaptive_index.flat.index import IndexFlat, IndexFlatIP, IndexFlatL2
 from adaptive_index.flat.pre_transform import IndexPreTransform
+from adaptive_index.flat.selectors import IDSelectorArray
 
 __all__ = [
+    "IDSelectorArray",
     "IDSelectorBatch",
     "IndexFlat",
     "IndexFlatIP",

@@ -277,10 +277,17 @@ class IndexBase:
             self._store.rows(), self._transformed(queries), limit, faiss.omp_get_max_threads(), allowed, *more
         )
 
+    def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
+        """Return the vectors with these ids, in the array `x` if given. Raise RuntimeError if an id is absent."""
+        return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
+
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
         """Remove the rows with these ids, or those that a selector accepts, and return how many there were.
 
         Ids that the index lacks are ignored. Without an id map the later rows move up, so their ids change.
+
+        Raises:
+            InputError: `x` is neither a flat sequence of ids nor a selector. A boolean mask is refused.
         """
         return self._store.lock.write(self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x"))
 

@@ -12,7 +12,7 @@ from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.base import FLOAT32, IndexBase, require_float32
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import plain_field, reading_method, shape_field
-from adaptive_index.flat.inputs import as_ids, as_integer, as_vectors
+from adaptive_index.flat.inputs import as_ids, as_integer, as_vectors, refuse_booleans
 from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import StandIn
@@ -72,7 +72,6 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
 
     _reconstruct = reading_method("reconstruct")
     reconstruct_n = reading_method("reconstruct_n")
-    reconstruct_batch = reading_method("reconstruct_batch")
     compute_distance_subset = reading_method("compute_distance_subset")
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
@@ -98,6 +97,7 @@ class AdaptiveFlatIndex(IndexBase, faiss.IndexFlat):
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
         """Return a copy of row number `key`, in the array `x` if given. Raise RuntimeError if there is no such row."""
+        refuse_booleans(key, "key")
         # Before 1.16.1, faiss reads outside its rows for a negative key.
         if not 0 <= key < self.ntotal:
             raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")

@@ -40,14 +40,24 @@ def as_vectors(x: Any, d: int | None, name: str = "x") -> np.ndarray:
 
 
 def as_ids(ids: ArrayLike | set[int], name: str, count: int | None = None) -> np.ndarray:
-    """Return `ids` as a C-contiguous int64 vector. Floats and bools are cast, as faiss casts them."""
+    """Return `ids` as a C-contiguous int64 vector. Floats are cast, as faiss casts them."""
     if isinstance(ids, list | tuple | set | frozenset):
         ids = np.array(list(ids), object)  # numpy would take a mix of signed and unsigned ids through float64
     vector = _converted(ids, np.int64, name)
+    refuse_booleans(ids, name)
     if vector.ndim != 1 or count not in (None, len(vector)):
         wanted = "a flat sequence of ids" if count is None else f"{count} ids, one per vector"
         raise InputError(f"{name} must be {wanted}, but its shape is {vector.shape}")
     return vector
+
+
+def refuse_booleans(ids: Any, name: str) -> None:
+    """faiss casts a mask to the ids 0 and 1. A mask is known by its first item, whatever holds it."""
+    first = np.asarray(ids[:1] if isinstance(ids, list | tuple) else ids).flat[:1].tolist()
+    if first and isinstance(first[0], bool | np.bool_):
+        raise InputError(
+            f"{name} must be ids, not booleans; np.flatnonzero(mask) gives the positions that a mask marks"
+        )
 
 
 def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

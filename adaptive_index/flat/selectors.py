@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import faiss
 import numpy as np
 
 from adaptive_index.engine import Allowed
@@ -16,9 +17,31 @@ from adaptive_index.flat import swig
 from adaptive_index.flat.deferred import remembered_ids
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.id_lookup import scan_for_ids
+from adaptive_index.flat.inputs import refuse_booleans
+from adaptive_index.flat.stand_in import StandIn
+
+
+class IDSelectorArray(faiss.IDSelectorArray, metaclass=StandIn):
+    """Selects the given ids, as `faiss.IDSelectorArray` does, and works wherever that does.
+
+    Args:
+        *arguments: A sequence of ids, or a count and a `faiss.swig_ptr` to that many int64 ids.
+
+    Raises:
+        InputError: It is given booleans, which faiss would take for the ids 0 and 1.
+    """
+
+    _replaces: type = faiss.IDSelectorArray
+
+    def __init__(self, *arguments: Any) -> None:
+        if len(arguments) == 1:
+            refuse_booleans(arguments[0], "the selector's argument")
+        super().__init__(*arguments)
+
 
 # By name, so that a kind that a faiss release has renamed is simply asked about every row.
 _KINDS = {kind: name for name, kind in vars(swig.real).items() if name.startswith("IDSelector")}
+_KINDS[IDSelectorArray] = "IDSelectorArray"
 _COMBINATIONS = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or, "IDSelectorXOr": np.logical_xor}
 _NEVER_FAIL = ("IDSelectorAll", "IDSelectorRange", "IDSelectorArray", "IDSelectorBatch", "IDSelectorBitmap")
 

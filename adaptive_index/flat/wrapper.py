@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import FLOAT32, IndexBase, is_ours, require_float32
 from adaptive_index.flat.fields import plain_field
-from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled
+from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled, refuse_booleans
 from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.selectors import Keys
 from adaptive_index.flat.settings import Settings
@@ -161,6 +161,7 @@ class Wrapper(IndexBase):
 
     def reconstruct(self, key: int, x: Any = None) -> Any:
         """Return the vector with this id, or raise RuntimeError. Of several with one id, it is the last added."""
+        refuse_booleans(key, "key")
         keys = np.array([as_integer(key, "key", -(2**63))], np.int64)
         return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)[0]),), x=x)[0]
 
@@ -169,10 +170,6 @@ class Wrapper(IndexBase):
         first, count = as_integer(n0, "n0", -(2**63)), as_integer(ni, "ni", -1)
         keys = np.arange(first, self.ntotal if count == -1 else first + count, dtype=np.int64)
         return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)),), x=x)[0]
-
-    def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
-        """Return the vectors with these ids."""
-        return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
 
 
 @cache

@@ -27,7 +27,7 @@ from tests.flat.support import (
 )
 
 CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2", "IndexPreTransform"}
-FILTERS = {"IDSelectorBatch", "SearchParameters"}
+FILTERS = {"IDSelectorArray", "IDSelectorBatch", "SearchParameters"}
 FUNCTIONS = {"index_factory", "knn", "clone_index", "downcast_index", "deserialize_index", "read_index", "write_index"}
 
 

@@ -6,7 +6,7 @@ import scipy.sparse
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from tests import oracle
-from tests.flat.support import QUERIES, ROWS, D, assert_exact, assert_same, filled
+from tests.flat.support import QUERIES, ROWS, D, assert_exact, assert_same, filled, with_rows
 
 WHOLE = np.random.default_rng(0).integers(0, 100, (40, D))
 
@@ -142,3 +142,31 @@ def test_bad_ids_remove_nothing(ids):
     with pytest.raises(AssertionError, match="x must be"):
         index.remove_ids(ids)
     assert index.ntotal == len(ROWS)
+
+
+MASK = np.array([False, False, False, True])
+MASKS = {
+    "array": MASK,
+    "list": MASK.tolist(),
+    "list of numpy's booleans": list(MASK),
+    "objects": MASK.astype(object),
+    "series": pd.Series(MASK, index=[9, 8, 7, 6]),
+    "nullable series": pd.Series(MASK, dtype="boolean"),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+@pytest.mark.parametrize("form", ["Flat", "IDMap,Flat", "IDMap2,Pad24,Flat"])
+def test_a_mask_is_refused_wherever_ids_are_taken(form, mask):
+    index, ids = with_rows(swap.index_factory(D, form), ROWS[:4], np.arange(4))
+    calls = [index.remove_ids, index.reconstruct_batch, swap.IDSelectorArray, swap.IDSelectorBatch]
+    calls.append(lambda mask: index.reconstruct(next(iter(mask))))
+    if form == "Flat":
+        calls.append(index.permute_entries)
+    else:
+        calls.append(lambda mask: index.add_with_ids(QUERIES, mask))
+        calls.append(lambda mask: index.add_sa_codes(QUERIES.view(np.uint8), mask))
+    for call in calls:
+        with pytest.raises(ai.InputError, match=r"not booleans.*flatnonzero"):
+            call(mask)
+    assert_exact(index, ROWS[:4], ids=ids)
