@@ -64,6 +64,15 @@ def test_arguments_and_fitted_attributes_are_the_twins(name):
     check_dataframe_column_names_consistency(name, getattr(ours, name)())
 
 
+@pytest.mark.filterwarnings("ignore:A column-vector y")
+@pytest.mark.parametrize("outputs", [0, slice(1), slice(2)], ids=["vector", "column", "two outputs"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(("Classifier", "Regressor"))])
+def test_the_private_targets_that_other_libraries_read_are_the_twins(name, outputs):
+    y = (TARGETS if name.endswith("Regressor") else LABELS + 5)[:, outputs]
+    assert not hasattr(getattr(ours, name)(), "_y")
+    assert_array_equal(*(getattr(module, name)().fit(X, y)._y for module in (ours, theirs)), strict=True)
+
+
 def test_no_name_of_scikit_learns_module_is_missing():
     assert set(theirs.__all__) <= set(ours.__all__) <= set(vars(ours))
 
@@ -89,20 +98,64 @@ def refuse_to_search(*args):
     raise InterruptedError
 
 
+HOLDERS = {
+    "KDTree": theirs.KDTree,
+    "BallTree": theirs.BallTree,
+    "scikit-learn's": theirs.NearestNeighbors().fit,
+    "ours": ours.NearestNeighbors().fit,
+    "outliers": ours.LocalOutlierFactor().fit,
+    "cosine": ours.NearestNeighbors(metric="cosine").fit,
+    "cosine outliers": ours.LocalOutlierFactor(metric="cosine").fit,
+    "unpickled cosine": lambda rows: pickle.loads(pickle.dumps(ours.NearestNeighbors(metric="cosine").fit(rows))),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("rows", [X.astype(np.float32), X.round()], ids=["float32", "ties and zero rows"])
+def test_fit_takes_the_rows_of_a_tree_or_an_estimator(holder, metric, rows):
+    expected = ours.NearestNeighbors(metric=metric).fit(rows).kneighbors(QUERIES.round())
+    assert_array_equal(ours.NearestNeighbors(metric=metric).fit(holder(rows)).kneighbors(QUERIES.round()), expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-100, 1e100])
+@pytest.mark.parametrize("module", [ours, theirs])
+@pytest.mark.parametrize("holder", ["outliers", "cosine"])
+def test_float64_rows_come_back_from_an_estimator(holder, module, scale):
+    found = module.NearestNeighbors().fit(HOLDERS[holder](X * scale)).kneighbors(QUERIES * scale)
+    assert_allclose(found, ours.NearestNeighbors().fit(X * scale).kneighbors(QUERIES * scale), rtol=1e-12)
+
+
+@pytest.mark.parametrize("holder", [ours.NearestNeighbors, ours.LocalOutlierFactor])
 @pytest.mark.parametrize(
-    "holder", [theirs.KDTree, theirs.BallTree, theirs.NearestNeighbors().fit, ours.NearestNeighbors().fit]
+    "options",
+    [{"metric": name} for name in ("cosine", "correlation", "spearman", "mixed")]
+    + [{"metric_params": {"w": np.arange(5)}}],
+    ids=str,
 )
-def test_fit_takes_the_rows_of_a_tree_or_an_estimator(holder):
-    expected = ours.NearestNeighbors().fit(X).kneighbors(QUERIES)
-    assert_array_equal(ours.NearestNeighbors().fit(holder(X)).kneighbors(QUERIES), expected)
+def test_fit_takes_any_estimator_that_has_its_own_metric(holder, options):
+    expected = ours.NearestNeighbors(**options).fit(X).kneighbors(QUERIES)
+    assert_array_equal(ours.NearestNeighbors(**options).fit(holder(**options).fit(X)).kneighbors(QUERIES), expected)
+
+
+def test_fit_takes_the_sparse_rows_of_a_fitted_outlier_detector():
+    rows = sparse.csr_array(X.astype(np.float32))
+    expected = ours.NearestNeighbors().fit(rows).kneighbors()
+    assert_array_equal(ours.NearestNeighbors().fit(ours.LocalOutlierFactor().fit(rows)).kneighbors(), expected)
+
+
+def test_the_fitted_rows_of_one_estimator_are_ordinary_queries_of_another():
+    model, other = (ours.NearestNeighbors(metric="cosine").fit(rows) for rows in (X, QUERIES))
+    assert_allclose(model.kneighbors(other._fit_X), model.kneighbors(QUERIES))
 
 
 def test_scikit_learn_gets_the_fitted_rows_and_never_their_encoded_form():
     mine = ours.NearestNeighbors().fit(X)
     assert_allclose(theirs.NearestNeighbors().fit(mine).kneighbors(QUERIES), mine.kneighbors(QUERIES))
     weighted = ours.NearestNeighbors(metric_params={"w": np.arange(5)}).fit(X)
-    with pytest.raises(TypeError, match="Pass the rows themselves"):
-        ours.NearestNeighbors().fit(weighted)
+    for other in (ours.NearestNeighbors(), ours.NearestNeighbors(metric_params={"w": np.arange(1, 6)})):
+        with pytest.raises(TypeError, match="Pass the rows themselves"):
+            other.fit(weighted)
 
 
 def assert_same_graph(mine, twin):

@@ -148,7 +148,7 @@ def renn(D, y):
 
 
 def icf(D, y):
-    kept = enn(D, y)
+    kept = renn(D, y)
     while True:
         covers = coverage_sets(D, y, kept)
         staying = [x for x in kept if sum(x in covers[c] for c in kept) <= len(covers[x])]

@@ -20,6 +20,7 @@ from adaptive_index.neighbors import (
     ncd,
     odds_ratio,
 )
+from tests import oracle
 from tests.neighbors import stored_models
 
 # pickle.dumps(fitted_models(), protocol=4), from release 0.1.0. Never write it again: add a file for a new layout.
@@ -79,6 +80,7 @@ def test_a_pickle_keeps_the_metric_that_was_fitted():
 STORED_FILES = {
     "every-kind-0.1.0.pickle": stored_models.models_of_0_1_0,
     "after-0.1.0.pickle": stored_models.models_after_0_1_0,
+    "every-kind-0.2.0.pickle": lambda: stored_models.models_of_0_1_0() | stored_models.models_after_0_1_0(),
 }
 
 
@@ -89,9 +91,21 @@ def test_stored_models_give_the_answers_that_they_gave_when_they_were_stored(fil
     for name, (model, queries) in fresh.items():
         loaded = stored["models"][name]
         assert (type(loaded), loaded.get_params()) == (type(model), model.get_params())
-        for candidate in (loaded, model):
+        # ICF began with a single pass of ENN when these were stored, so a fresh fit keeps other rows.
+        for candidate in (loaded,) if name == "ICF" else (loaded, model):
             for found, expected in zip(stored_models.answers(candidate, queries), stored["answers"][name], strict=True):
                 compare = assert_allclose if expected.dtype.kind == "f" else assert_array_equal
                 compare(found, expected, err_msg=name, strict=True)
     assert stored["functions"] == [information_gain, odds_ratio, ncd]
     assert_array_equal(stored["unfitted"].fit(X, Y).predict(X), KNeighborsClassifier(3).fit(X, Y).predict(X))
+
+
+@pytest.mark.parametrize("file", ["every-kind-0.1.0.pickle", "every-kind-0.2.0.pickle"])
+@pytest.mark.parametrize("mmap_mode", [None, "r"], ids=["read", "mapped"])
+def test_stored_models_answer_as_the_oracle_does(file, mmap_mode, tmp_path):
+    joblib.dump(pickle.loads((STORED.parent / "stored" / file).read_bytes())["models"], tmp_path / "models")
+    models, queries = joblib.load(tmp_path / "models", mmap_mode), stored_models.QUERIES
+    for name, metric in {"sqeuclidean": "l2", "manhattan": "l1", "chebyshev": "linf"}.items():
+        assert_array_equal(models[name].kneighbors(queries), oracle.nearest(stored_models.X, queries, 5, metric))
+    refitted = NearestNeighbors(metric="cosine").fit(models["cosine"])
+    assert_array_equal(refitted.kneighbors(queries), models["cosine"].kneighbors(queries))

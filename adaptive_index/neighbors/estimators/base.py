@@ -6,40 +6,30 @@ Each estimator inherits from its namesake in scikit-learn, whose `fit` calls `_f
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from adaptive_index.neighbors.estimators.fitted_rows import FittedRows
 from adaptive_index.neighbors.measures.recipes import as_table, build_measure, write_recipe
-
-
-@dataclass(frozen=True)
-class FittedRows:
-    """Stands for the fitted rows where only their encoded form is stored. It is a valid query."""
-
-    shape: tuple[int, int]
-    dtype = np.dtype(np.float64)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("This estimator cannot give back the rows that it was fitted on. Pass the rows themselves.")
 
 
 class NeighborsBase(BaseEstimator):
     # What scikit-learn's code reads from a fitted estimator that it is given in place of rows.
     _fit_method = "brute"
     _tree = None
+    _magnitudes: np.ndarray | None = None  # see `FittedRows`
 
     @property
     def _fit_X(self) -> Any:
         check_is_fitted(self)
-        return self._rows if self._measure.keeps_values else FittedRows((self.n_samples_fit_, self.n_features_in_))
+        return self._rows if self._measure.keeps_values else self._fitted_rows()
+
+    def _fitted_rows(self) -> FittedRows:
+        return FittedRows(self._rows, self._recipe, self._magnitudes)
 
     def _fit(self, X: Any, y: Any = None) -> Self:
         """No attribute changes unless all is well."""
@@ -48,23 +38,28 @@ class NeighborsBase(BaseEstimator):
         elif isinstance(X, BaseEstimator):
             check_is_fitted(X)
             X = X._fit_X
+        fitted = self._encoded(X)
+        learned = self._learn_targets(fitted, y)
+        recipe, measure = fitted.recipe, build_measure(fitted.recipe)
+        search = measure.index(fitted.encoded)
+        validate_data(self, X, skip_check_array=True)
+        self._recipe, self._rows, self._measure, self._search = recipe, search.rows, measure, search
+        self._magnitudes = fitted.magnitudes
+        self.effective_metric_, self.effective_metric_params_ = recipe["metric"], dict(recipe["params"])
+        self.n_samples_fit_ = len(fitted)
+        self.__dict__.update(learned)
+        return self
+
+    def _encoded(self, X: Any) -> FittedRows:
+        if isinstance(X, FittedRows):
+            if X.is_encoded_for(self.metric, self.p, self.metric_params):
+                return X
+            X = X.decoded()
         table = as_table(X, self.metric)
-        learned = self._learn_targets(table, y)
         recipe = write_recipe(
             table, self.metric, self.p, self.metric_params, algorithm=self.algorithm, leaf_size=self.leaf_size
         )
-        measure = build_measure(recipe)
-        rows = measure.encode(table)
-        if rows is table and isinstance(rows, np.ndarray) and self.metric != "precomputed":
-            # The engine's layout would go stale if the caller wrote to the array.
-            rows = rows.copy()
-        search = measure.index(rows)
-        validate_data(self, X, skip_check_array=True)
-        self._recipe, self._rows, self._measure, self._search = recipe, search.rows, measure, search
-        self.effective_metric_, self.effective_metric_params_ = recipe["metric"], dict(recipe["params"])
-        self.n_samples_fit_ = rows.shape[0]
-        self.__dict__.update(learned)
-        return self
+        return FittedRows.of(table, recipe)
 
     def _learn_targets(self, table: Any, y: Any) -> dict[str, Any]:
         """Check y, and return the attributes that `fit` makes of it."""

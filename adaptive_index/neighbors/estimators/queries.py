@@ -13,7 +13,8 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from adaptive_index.neighbors.batching import batches, numbered_from
-from adaptive_index.neighbors.estimators.base import FittedRows, NeighborsBase
+from adaptive_index.neighbors.estimators.base import NeighborsBase
+from adaptive_index.neighbors.estimators.fitted_rows import FittedRows
 from adaptive_index.neighbors.measures.encodings import rows_of
 from adaptive_index.neighbors.measures.recipes import as_table
 from adaptive_index.neighbors.measures.search import Pairs, Rows, within_each, without_self
@@ -50,7 +51,7 @@ class Queries(NamedTuple):
 class QueryBase(NeighborsBase):
     def _queries(self, X: Any) -> Queries:
         check_is_fitted(self)
-        if X is None or X is self._rows or isinstance(X, FittedRows):
+        if X is None or (X.encoded if isinstance(X, FittedRows) else X) is self._rows:
             return Queries(self._rows, lambda rows: rows, True)
         table = as_table(X, self.effective_metric_)
         validate_data(self, X, skip_check_array=True, reset=False)

@@ -26,6 +26,12 @@ class Supervised(NeighborsBase):
 
 
 class Classifying(Supervised):
+    @property
+    def _y(self) -> np.ndarray:
+        """The class numbers as scikit-learn keeps them. Its own code and other libraries read this."""
+        numbers = np.stack(self._labels, axis=1, dtype=np.intp)
+        return numbers if self.outputs_2d_ else numbers.ravel()
+
     def _learn_targets(self, table: Any, y: Any) -> dict[str, Any]:
         y = self._checked_targets(table, y, dtype=None)
         check_classification_targets(y)
@@ -46,6 +52,11 @@ class Classifying(Supervised):
 
 
 class Regressing(Supervised):
+    @property
+    def _y(self) -> np.ndarray:
+        """The targets under scikit-learn's name, which other libraries read."""
+        return self._targets
+
     def _learn_targets(self, table: Any, y: Any) -> dict[str, Any]:
         y = self._checked_targets(table, y, dtype="numeric")
         return {"_targets": y.toarray() if issparse(y) else y}
@@ -177,10 +188,6 @@ class RadiusNeighborsClassifier(RadiusQueries, Classifying, sklearn.neighbors.Ra
         """Store the rows of X, of shape (n, d), and their labels y, of shape (n,) or (n, n_outputs)."""
         with self._unchanged_on_error():
             return super().fit(X, y)
-
-    @property
-    def _y(self) -> np.ndarray:
-        return np.stack(self._labels, axis=1)
 
 
 @documented

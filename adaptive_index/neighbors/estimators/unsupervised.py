@@ -7,7 +7,7 @@ import sklearn.neighbors
 from sklearn.utils.metaestimators import available_if
 
 from adaptive_index.neighbors.docstrings import documented
-from adaptive_index.neighbors.estimators.base import FittedRows, constraints
+from adaptive_index.neighbors.estimators.base import constraints
 from adaptive_index.neighbors.estimators.queries import KNearestQueries, RadiusQueries
 
 
@@ -53,9 +53,10 @@ class LocalOutlierFactor(KNearestQueries, sklearn.neighbors.LocalOutlierFactor):
     _parameter_constraints = constraints(sklearn.neighbors.LocalOutlierFactor)
 
     @property
-    def _fit_X(self) -> FittedRows:
+    def _fit_X(self) -> Any:
+        rows = super()._fit_X
         # scikit-learn would round the distances to float32 for rows that are stored so, as small integers are here.
-        return FittedRows((self.n_samples_fit_, self.n_features_in_))
+        return self._fitted_rows() if rows.dtype == np.float32 else rows
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Store and score the rows of X, of shape (n, d) with n at least 2. y is ignored."""

@@ -68,6 +68,21 @@ def directions(table: Rows) -> np.ndarray:
     return unit_length(doubles(table))
 
 
+def magnitudes(table: Rows) -> np.ndarray:
+    """Return a column with the largest magnitude in each row. Unlike a length, it cannot overflow."""
+    return np.abs(numbers(table)).max(axis=1, keepdims=True)
+
+
+def from_directions(unit_rows: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """Undo `directions`: exactly if float32 held the rows' values, and otherwise but for their last bits."""
+    own_largest = np.abs(unit_rows).max(axis=1, keepdims=True)
+    rows = unit_rows / np.where(own_largest > 0, own_largest, 1) * largest
+    with np.errstate(over="ignore"):
+        rounded = rows.astype(np.float32)
+    keeps_magnitudes = np.array_equal(np.abs(rounded).max(axis=1, keepdims=True), largest)
+    return rounded if keeps_magnitudes and np.array_equal(directions(rounded), unit_rows) else rows
+
+
 def centred_directions(table: Rows) -> np.ndarray:
     rows = doubles(table)
     # A power of two changes no digit, and keeps the sum from overflowing.

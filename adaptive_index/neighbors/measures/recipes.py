@@ -100,15 +100,19 @@ def as_table(X: Any, metric: Any) -> Any:
     return table
 
 
-def write_recipe(table: Any, metric: Any, p: float | None, metric_params: dict | None, **tree_options: Any) -> Recipe:
-    """Check the arguments, and settle all that they leave to the data."""
+def canonical_metric(metric: Any, p: float | None, metric_params: dict | None) -> tuple[Any, dict[str, Any]]:
+    """Check the arguments, and return the metric and the parameters that a recipe would hold for them."""
     if metric_params is not None and not isinstance(metric_params, dict):
         raise TypeError(f"metric_params must be a dict or None, not {metric_params!r}.")
     params = dict(metric_params or {})
     if isinstance(metric, str):
         _check_names(metric, params)
-    if metric == "minkowski":
-        metric, params = _simplest_minkowski(params.get("p", p), params.get("w"))
+    return _simplest_minkowski(params.get("p", p), params.get("w")) if metric == "minkowski" else (metric, params)
+
+
+def write_recipe(table: Any, metric: Any, p: float | None, metric_params: dict | None, **tree_options: Any) -> Recipe:
+    """Check the arguments, and settle all that they leave to the data."""
+    metric, params = canonical_metric(metric, p, metric_params)
     served = isinstance(metric, str) and metric in PARAMETERS
     if served and issparse(table) and metric != "precomputed":
         if metric not in SPARSE_IN_SCIKIT_LEARN or params:

@@ -38,7 +38,7 @@ class CRR(Selector):
 
 @documented
 class ICF(VotingSelector):
-    """Iterative case filtering: after `ENN`, repeatedly drops the rows that more rows cover than they cover.
+    """Iterative case filtering: after repeated `ENN`, keeps dropping the rows that more rows cover than they cover.
 
     A row covers the rows of its class to which it is nearer than any row of another class is.
 
@@ -48,7 +48,7 @@ class ICF(VotingSelector):
     """
 
     def _select(self, cases: Cases) -> np.ndarray:
-        kept = edit(cases, int(self.n_neighbors))
+        kept = edit(cases, int(self.n_neighbors), "repeated")
         # In a single class every row covers every other, so none would go.
         while len(np.unique(cases.labels[kept])) > 1:
             survivors = cases.subset(kept)
