@@ -64,4 +64,4 @@ def downcast_index(index: faiss.Index) -> Any:
 
 def adopted(native: swig.Native, settings: Settings) -> Any:
     """Wrap a faiss index that nobody else refers to. One of a type that we do not replace is returned as it is."""
-    return stand_in_for(type(native))._around(native, settings) if swig.layers(native) else native
+    return stand_in_for(type(native))._from_native(native, settings) if swig.layers(native) else native

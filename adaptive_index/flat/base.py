@@ -65,7 +65,7 @@ class IndexBase:
 
     def _keys(self) -> selectors.Keys:
         """Return the numbers by which the caller knows the rows."""
-        return selectors.Keys(len(self._store.rows()), self._store.batch_memory(self._native))
+        return selectors.Keys(len(self._store.rows()), self._store.mask_cache(self._native))
 
     def _allowed(self, params: Any) -> Allowed:
         selector = selectors.selector_in(params)
@@ -86,19 +86,19 @@ class IndexBase:
     def _clear(self) -> None:
         swig.clear(self._native)
 
-    def _catch_up(self) -> None:
-        """Bring up to date whatever the native holds that only C++ reads."""
+    def _update_rev_map(self) -> None:
+        """Bring up to date the reverse map of any IndexIDMap2 among the layers, which C++ may be about to read."""
 
     @classmethod
-    def _around(cls, native: swig.Native, settings: Settings) -> Self:
+    def _from_native(cls, native: swig.Native, settings: Settings) -> Self:
         index = cls.__new__(cls)
         index._bind(native, settings)
         return index
 
     @property
     def this(self) -> Any:
-        self._store.hand_over(hand_over.taker())
-        self._catch_up()
+        self._store.hand_over(hand_over.possible_writer())
+        self._update_rev_map()
         return self._native.this
 
     d = shape_field("d")
@@ -267,8 +267,8 @@ class IndexBase:
         store = self._store
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
         explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
-        if store.taker and explanation.path != "faiss":
-            return dataclasses.replace(explanation, reason=hand_over.reason(store.taker))
+        if store.handed_over_by and explanation.path != "faiss":
+            return dataclasses.replace(explanation, reason=hand_over.reason(store.handed_over_by))
         return explanation
 
     def _scanned(self, method: Callable[..., Any], queries: np.ndarray, limit: float, params: Any, *more: Any) -> Any:
@@ -366,7 +366,7 @@ class IndexBase:
         self._store.lock.read(write, self._store)
 
     def _copy(self, settings: Settings) -> Self:
-        return self._around(self._store.lock.read(self._cloned_native), settings)
+        return self._from_native(self._store.lock.read(self._cloned_native), settings)
 
     def _cloned_native(self) -> swig.Native:
         return between_forks(swig.cloned, self._native)

@@ -56,7 +56,7 @@ def _ids_behind(count: int, pointer: Any) -> np.ndarray:
     return faiss.rev_swig_ptr(checked.ids, count).copy() if count else np.empty(0, np.int64)
 
 
-def remembered_ids(selector: Any) -> np.ndarray | None:
+def ids_of_batch(selector: Any) -> np.ndarray | None:
     """Return the ids of one of our batches, or None for any other selector."""
     return vars(selector).get("_ids") if isinstance(selector, _Deferred) else None
 

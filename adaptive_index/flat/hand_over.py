@@ -2,7 +2,7 @@
 
 SWIG finds the C++ object behind a Python one by reading its `this` attribute. Our indexes answer with their native's,
 so each such read is a hand-over to C++, which may keep the pointer and change the rows unseen at any later time. The
-function that reads it is the "taker", unless it is known to change nothing, which makes it a "borrower".
+only exceptions are a few functions that are known to change nothing.
 """
 
 import sys
@@ -20,7 +20,7 @@ _GENERATED = sys.modules[swig.real.Index.__module__]
 
 
 def _code_of(module: Any, *names: str) -> set[CodeType]:
-    """A function that a faiss release has renamed is left out. It then counts as a taker, and only speed is lost."""
+    """A function that a faiss release has renamed is left out. Calling it is then a hand-over, which costs speed."""
     found = set()
     for name in names:
         with suppress(AttributeError):
@@ -28,7 +28,7 @@ def _code_of(module: Any, *names: str) -> set[CodeType]:
     return found
 
 
-_BORROWERS = _code_of(swig.real, "vector_to_array") | _code_of(
+_READ_ONLY_FUNCTIONS = _code_of(swig.real, "vector_to_array") | _code_of(
     _GENERATED,
     "write_index",
     "clone_index",
@@ -40,14 +40,17 @@ _BORROWERS = _code_of(swig.real, "vector_to_array") | _code_of(
 )
 
 
-def taker() -> str | None:
-    """Name the caller's caller, which is asking for a pointer, or return None if it only borrows."""
+def possible_writer() -> str | None:
+    """Name the caller's caller, which is asking for a pointer, or return None if it is known only to read."""
     frame = sys._getframe(2)
     code = frame.f_code
     if frame.f_globals is not vars(_GENERATED):
-        return None if code in _BORROWERS else f"{code.co_qualname} in {code.co_filename}, line {frame.f_lineno}"
+        return (
+            None if code in _READ_ONLY_FUNCTIONS else f"{code.co_qualname} in {code.co_filename}, line {frame.f_lineno}"
+        )
     # faiss wraps this constructor, so only its name identifies it. It keeps a pointer, but only ever reads the ids.
-    return None if code in _BORROWERS or code.co_qualname == "IDSelectorTranslated.__init__" else code.co_qualname
+    only_reads = code in _READ_ONLY_FUNCTIONS or code.co_qualname == "IDSelectorTranslated.__init__"
+    return None if only_reads else code.co_qualname
 
 
 def safe_to_read(instance: Any) -> list[str]:
@@ -60,36 +63,36 @@ def safe_to_read(instance: Any) -> list[str]:
     return [name for name in object.__dir__(instance) if not reads_this(name)]
 
 
-def reason(taken_by: str) -> str:
+def reason(writer: str) -> str:
     return (
-        f"the index was handed over to faiss's C++ (by {taken_by}), which can change its rows unseen, so searches read "
+        f"the index was handed over to faiss's C++ (by {writer}), which can change its rows unseen, so searches read "
         "every row; adaptive_index.from_faiss(index) gives a copy that can be pruned again"
     )
 
 
-def warn(taken_by: str) -> None:
+def warn(writer: str) -> None:
     """Warn at the line of the user's program that is searching."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("adaptive_index."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(reason(taken_by), stacklevel=level)
+    warnings.warn(reason(writer), stacklevel=level)
 
 
 class _WatchedVector:
     """Mixed in ahead of the class of a C++ vector. Whatever it does not override reads `this`."""
 
-    def __init__(self, vector: Any, on_taken: Callable[[str], None]) -> None:
-        self._vector, self._on_taken = vector, on_taken
+    def __init__(self, vector: Any, on_hand_over: Callable[[str], None]) -> None:
+        self._vector, self._on_hand_over = vector, on_hand_over
 
     @property
     def this(self) -> Any:
-        if taken_by := taker():
-            self._on_taken(taken_by)
+        if writer := possible_writer():
+            self._on_hand_over(writer)
         return self._vector.this
 
     def data(self) -> Any:
-        if taken_by := taker():
-            self._on_taken(taken_by)
+        if writer := possible_writer():
+            self._on_hand_over(writer)
         return self._vector.data()
 
     def size(self) -> int:
@@ -114,7 +117,7 @@ def _watched_class(kind: type) -> type:
     return type(kind.__name__, (_WatchedVector, kind), {})  # faiss's helpers go by the name of the class
 
 
-def watched(vector: Any, on_taken: Callable[[str], None]) -> Any:
-    """Return a stand-in for a C++ vector, which calls `on_taken` before anybody gets the means to write to it."""
+def watched(vector: Any, on_hand_over: Callable[[str], None]) -> Any:
+    """Return a stand-in for a C++ vector, which calls `on_hand_over` before anybody gets the means to write to it."""
     kind: type = type(vector)
-    return _watched_class(kind)(vector, on_taken)
+    return _watched_class(kind)(vector, on_hand_over)

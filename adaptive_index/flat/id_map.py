@@ -31,7 +31,7 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
 
     _replaces: Any = faiss.IndexIDMap
     _lookup: IdLookup | None = None
-    _ids_lent = False
+    _ids_exposed = False
 
     def _can_hold(self, index: Any) -> bool:
         return super()._can_hold(index) and not any(
@@ -39,13 +39,13 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         )
 
     def _bind(self, native: swig.Native, settings: Settings) -> None:
-        swig.own_ids(native)
+        swig.copy_mapped_ids(native)
         super()._bind(native, settings)
 
     @property
     def id_map(self) -> Any:
         """The C++ vector of the rows' ids. `faiss.vector_to_array` copies it."""
-        return hand_over.watched(self._native.id_map, self._lend_ids)
+        return hand_over.watched(self._native.id_map, self._expose_ids)
 
     @id_map.setter
     def id_map(self, ids: Any) -> None:
@@ -55,13 +55,13 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
 
         self._store.change(assign)
 
-    def _lend_ids(self, taker: str) -> None:
-        # Searches read the ids afresh, so the taker may write to them, and only what is derived from them is lost.
-        self._ids_lent = True
-        self._catch_up()
+    def _expose_ids(self, writer: str) -> None:
+        # Searches read the ids afresh, so others may write to them, and only what is derived from them is lost.
+        self._ids_exposed = True
+        self._update_rev_map()
 
     def _is_exposed(self) -> bool:
-        return self._ids_lent or self._store.taker is not None
+        return self._ids_exposed or self._store.handed_over_by is not None
 
     def _input_d(self) -> int:
         return self._inner._input_d()  # its own `d` does not follow an assignment to `index`
@@ -77,7 +77,7 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         if self._is_exposed():
             return Keys(len(ids), ids=ids, id_map=self._native)
         lookup = self._lookup = self._lookup or IdLookup()
-        return Keys(len(ids), self._store.batch_memory(self._native), ids, self._native, lookup.find)
+        return Keys(len(ids), self._store.mask_cache(self._native), ids, self._native, lookup.find)
 
     def _allowed(self, params: Any) -> Allowed:
         if isinstance(self._inner, IndexPreTransform) and is_for_transforms(params):
@@ -152,11 +152,11 @@ class IndexIDMap2(IndexIDMap, faiss.IndexIDMap2):
     _replaces: Any = faiss.IndexIDMap2
     # Rebuilding the reverse map is most of the time that faiss takes to remove a row, so it is put off. This counts the
     # ids that have changed since the map was last true.
-    _unmapped_changes = 0
+    _changes_since_rev_map = 0
 
     @property
     def rev_map(self) -> Any:
-        self._catch_up()
+        self._update_rev_map()
         return self._native.rev_map
 
     @rev_map.setter
@@ -171,22 +171,24 @@ class IndexIDMap2(IndexIDMap, faiss.IndexIDMap2):
         self._store.lock.write(between_forks, self._construct_rev_map)
 
     def _construct_rev_map(self) -> None:
-        self._unmapped_changes = 1  # in case it fails part way
+        self._changes_since_rev_map = 1  # in case it fails part way
         self._native.construct_rev_map()
-        self._unmapped_changes = 0
+        self._changes_since_rev_map = 0
 
     def check_consistency(self) -> None:
         """Raise RuntimeError unless the reverse map matches the ids, which it cannot if an id is used twice."""
-        self._catch_up()
+        self._update_rev_map()
         self._store.lock.read(self._native.check_consistency)
 
-    def _catch_up(self) -> None:
-        if self._unmapped_changes:
+    def _update_rev_map(self) -> None:
+        if self._changes_since_rev_map:
             IndexIDMap2.construct_rev_map(self)
 
     def _ids_changed(self, count: int) -> None:
-        self._unmapped_changes += count
-        if self._is_exposed() or self._unmapped_changes > self.ntotal:  # the limit bounds the memory of dead entries
+        self._changes_since_rev_map += count
+        if (
+            self._is_exposed() or self._changes_since_rev_map > self.ntotal
+        ):  # the limit bounds the memory of dead entries
             with suppress(MemoryError):
                 self._construct_rev_map()
 
@@ -197,9 +199,9 @@ class IndexIDMap2(IndexIDMap, faiss.IndexIDMap2):
 
     def _clear(self) -> None:
         super()._clear()
-        self._unmapped_changes = 0
+        self._changes_since_rev_map = 0
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
-        if self._unmapped_changes:
+        if self._changes_since_rev_map:
             return super()._vectors_of(keys)
         return between_forks(self._native.reconstruct_batch, keys)

@@ -7,7 +7,6 @@ import numpy as np
 
 from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
-from adaptive_index.flat.base import is_ours
 from adaptive_index.flat.fields import plain_field
 from adaptive_index.flat.inputs import as_vectors
 from adaptive_index.flat.openmp import between_forks
@@ -19,7 +18,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
     """Passes rows and queries through faiss's transforms. Searches are exact for the transformed float32 vectors.
 
     Args:
-        *arguments: A `faiss.VectorTransform` and an index, or an empty index alone, for use with `prepend_transform`.
+        *arguments: A `faiss.VectorTransform` and an index, or an index alone, for use with `prepend_transform`.
             Unless the index is one of ours, the result is faiss's own class.
 
     Raises:
@@ -27,13 +26,6 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
     """
 
     _replaces: Any = faiss.IndexPreTransform
-
-    def __init__(self, *arguments: Any) -> None:
-        if len(arguments) == 1 and is_ours(arguments[0]) and arguments[0].ntotal:
-            # Release 0.1 documents this call as a hand-over, and its programs may rely on that.
-            self._become(self._replaces(*arguments))
-        else:
-            super().__init__(*arguments)
 
     chain = plain_field("chain")  # the transforms are read afresh for each search, so the caller may change them
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
-from adaptive_index.flat.deferred import remembered_ids
+from adaptive_index.flat.deferred import ids_of_batch
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.id_lookup import scan_for_ids
 from adaptive_index.flat.inputs import refuse_booleans
@@ -46,16 +46,16 @@ _COMBINATIONS = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or,
 _NEVER_FAIL = ("IDSelectorAll", "IDSelectorRange", "IDSelectorArray", "IDSelectorBatch", "IDSelectorBitmap")
 
 
-class BatchMemory:
+class MaskCache:
     """The masks of the last few IDSelectorBatch objects, which cannot change."""
 
     def __init__(self) -> None:
         self._entries: deque[tuple[weakref.ref[Any], np.ndarray]] = deque(maxlen=8)
 
-    def recall(self, selector: Any) -> np.ndarray | None:
+    def get(self, selector: Any) -> np.ndarray | None:
         return next((mask for known, mask in tuple(self._entries) if known() is selector), None)
 
-    def remember(self, selector: Any, mask: np.ndarray) -> None:
+    def put(self, selector: Any, mask: np.ndarray) -> None:
         self._entries.append((weakref.ref(selector), mask))
 
 
@@ -70,7 +70,7 @@ class Keys:
     """
 
     count: int
-    memory: BatchMemory = field(default_factory=BatchMemory)
+    cache: MaskCache = field(default_factory=MaskCache)
     ids: np.ndarray | None = None
     id_map: swig.Native | None = None
     find: Callable[[np.ndarray, np.ndarray], np.ndarray] = scan_for_ids
@@ -113,12 +113,12 @@ def members(selector: Any, keys: Keys) -> np.ndarray:
         return (
             np.unpackbits(bitmap, count=count, bitorder="little").view(bool) if len(bitmap) else np.zeros(count, bool)
         )
-    mask = keys.memory.recall(selector)
+    mask = keys.cache.get(selector)
     if mask is None:
-        wanted = remembered_ids(selector)
+        wanted = ids_of_batch(selector)
         mask = _asked(selector, keys) if wanted is None else listed(wanted, keys)
         if kind == "IDSelectorBatch":
-            keys.memory.remember(selector, mask)
+            keys.cache.put(selector, mask)
     return mask
 
 
@@ -135,7 +135,7 @@ def selector_for(mask: np.ndarray) -> Any:
 
 
 def _kind(selector: Any) -> str | None:
-    return _KINDS.get(type(selector)) if remembered_ids(selector) is None else "IDSelectorBatch"
+    return _KINDS.get(type(selector)) if ids_of_batch(selector) is None else "IDSelectorBatch"
 
 
 def _mask(positions: np.ndarray, count: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.scans import FaissScan, engine_for
-from adaptive_index.flat.selectors import BatchMemory
+from adaptive_index.flat.selectors import MaskCache
 from adaptive_index.flat.settings import Settings
 
 Arguments = TypeVarTuple("Arguments")
@@ -32,55 +32,56 @@ class Store:
 
     Attributes:
         flat: The native flat index that holds the rows.
-        taker: The function that gave C++ lasting access to `flat`, if any. From then on nothing derived is kept.
+        handed_over_by: The function that gave C++ lasting access to `flat`, if any. From then on nothing derived is
+            kept.
     """
 
     def __init__(self, flat: swig.Native, settings: Settings) -> None:
         self.flat = flat
         self.settings = settings
         self.lock = ReadWriteLock()
-        self.taker: str | None = None
+        self.handed_over_by: str | None = None
         self._mapped = swig.is_mapped(flat.codes)
         self._rows: np.ndarray | None = None
-        self._batches: dict[object, BatchMemory] = {}
+        self._mask_caches: dict[object, MaskCache] = {}
         self._scan: Engine | FaissScan | None = None
         self._generation = 0  # how often the layout has been forgotten
-        self._work = 0  # of the searches since the layout was last forgotten
+        self._search_work = 0  # of the searches since the layout was last forgotten
         self._asked_to_prepare = self._warned = False
 
     def rows(self) -> np.ndarray:
         rows = self._rows
-        if rows is None or self.taker:
+        if rows is None or self.handed_over_by:
             rows = self._rows = swig.rows_view(self.flat)
         return rows
 
     def scan(self) -> Engine | FaissScan:
         scan = self._scan
-        if scan is None or self.taker:
+        if scan is None or self.handed_over_by:
             flat = self.flat
-            lend = partial(_lend_rows, weakref.ref(self), self._generation)
-            engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, lend, not self.taker)
+            lend = partial(_read_rows_for_build, weakref.ref(self), self._generation)
+            engine = engine_for(flat.d, flat.metric_type, flat.metric_arg, self.settings, lend, not self.handed_over_by)
             scan = engine or FaissScan(flat)
-            if not self.taker:
+            if not self.handed_over_by:
                 scan = self._scan = self._scan or scan  # another reader may have been quicker
         return scan
 
     def scan_for(self, queries: np.ndarray) -> Engine | FaissScan:
         """Return `scan()` for a user's search, with a warning the first time that a hand-over slows one down."""
-        self._work += _WORK_OF_A_CALL + len(queries)
-        if self.taker and not self._warned and self._would_prune():
+        self._search_work += _WORK_OF_A_CALL + len(queries)
+        if self.handed_over_by and not self._warned and self._would_prune():
             self._warned = True
-            hand_over.warn(self.taker)
+            hand_over.warn(self.handed_over_by)
         return self.scan()
 
     def _would_prune(self) -> bool:
-        repaid = self._work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE
+        repaid = self._search_work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE
         prepared = self._asked_to_prepare or (self.settings.auto_prepare and repaid)
         return prepared and self.flat.metric_type in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT, faiss.METRIC_L1)
 
     def engine(self) -> Engine | None:
         """Return the engine that lasts from call to call, if there is one."""
-        scan = None if self.taker else self.scan()
+        scan = None if self.handed_over_by else self.scan()
         return scan if isinstance(scan, Engine) else None
 
     def prepare(self) -> None:
@@ -108,9 +109,9 @@ class Store:
             engine.restore_layout(arrays, len(self.rows()))
             self._asked_to_prepare = engine.prepared
 
-    def batch_memory(self, owner: object) -> BatchMemory:
-        """Return the masks remembered for one view of the rows: an id map sees other ids than its flat index."""
-        return BatchMemory() if self.taker else self._batches.setdefault(owner, BatchMemory())
+    def mask_cache(self, owner: object) -> MaskCache:
+        """Return the masks cached for one view of the rows: an id map sees other ids than its flat index."""
+        return MaskCache() if self.handed_over_by else self._mask_caches.setdefault(owner, MaskCache())
 
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run work that changes the native. Unless it only appends, it must call `remove` or `forget_layout`.
@@ -121,19 +122,19 @@ class Store:
 
     def _change(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Result:
         self._rows = None
-        self._batches.clear()
+        self._mask_caches.clear()
         if self._mapped:
-            self._own_file()
+            self._copy_mapped_data()
         try:
             return work(*arguments)
         finally:
             self._rows = None
 
-    def _own_file(self) -> None:
+    def _copy_mapped_data(self) -> None:
         """Copy whatever is mapped, so that nothing depends on the file any longer."""
         if swig.is_mapped(self.flat.codes):
-            swig.own_rows(self.flat)
-        if isinstance(self._scan, Engine) and not self.taker:
+            swig.copy_mapped_rows(self.flat)
+        if isinstance(self._scan, Engine) and not self.handed_over_by:
             self._scan.own_layout()
         self._mapped = False
 
@@ -143,7 +144,7 @@ class Store:
         def work() -> None:
             self.forget_layout()
             self._rows = None
-            self._batches.clear()
+            self._mask_caches.clear()
             clear_natively()
             self._mapped = False
 
@@ -153,46 +154,46 @@ class Store:
         scan, self._scan, self._generation = self._scan, None, self._generation + 1
         if isinstance(scan, Engine):
             scan.cancel()
-        self._work, self._asked_to_prepare = 0, False
+        self._search_work, self._asked_to_prepare = 0, False
 
     def reorder(self, reorder_natively: Callable[[], object]) -> None:
         """Run work that moves rows. It may run out of memory, but only before it has moved any."""
-        before = self._scan, self._generation, self._work, self._asked_to_prepare
+        before = self._scan, self._generation, self._search_work, self._asked_to_prepare
         self.forget_layout()
         try:
             reorder_natively()
         except MemoryError:
-            self._scan, self._generation, self._work, self._asked_to_prepare = before
+            self._scan, self._generation, self._search_work, self._asked_to_prepare = before
             raise
 
     def remove(self, kept: np.ndarray, remove_natively: Callable[[], object]) -> None:
         # The layout is put back only once both have changed, so an interrupt between them cannot leave it stale.
         scan, self._scan = self._scan, None
         run_to_the_end(remove_natively)
-        if isinstance(scan, Engine) and not self.taker:
+        if isinstance(scan, Engine) and not self.handed_over_by:
             scan.remove(kept)
             self._scan = scan
 
-    def hand_over(self, taker: str | None) -> None:
-        """Get ready for C++ to use the native: for one reading if `taker` is None, else in any way at any time."""
-        # Even a borrower gets a copy of what is mapped: it may be writing over the mapped file, or making a clone that
+    def hand_over(self, writer: str | None) -> None:
+        """Get ready for C++ to use the native: for one reading if `writer` is None, else in any way at any time."""
+        # Even a reader gets a copy of what is mapped: it may be writing over the mapped file, or making a clone that
         # will be changed.
         if self._mapped:
             self.change(lambda: None)
         scan = self._scan
-        if taker and not self.taker:
-            self.taker, self._scan = taker, None
+        if writer and not self.handed_over_by:
+            self.handed_over_by, self._scan = writer, None
             if isinstance(scan, Engine):
                 scan.cancel()  # a build must not be reading the rows when C++ changes them
 
 
-def _lend_rows(reference: "weakref.ref[Store]", generation: int, work: Callable[[np.ndarray], Any]) -> Any:
+def _read_rows_for_build(reference: "weakref.ref[Store]", generation: int, work: Callable[[np.ndarray], Any]) -> Any:
     """Let a build read the rows under the lock, without keeping the index alive between its reads."""
     if (store := reference()) is None:
         raise Cancelled
 
     def with_rows() -> Any:
-        if store.taker or store._generation != generation:  # its engine is no longer told of changes
+        if store.handed_over_by or store._generation != generation:  # its engine is no longer told of changes
             raise Cancelled
         return work(store.rows())
 

@@ -80,7 +80,7 @@ def is_mapped(vector: Any) -> bool:
     return not getattr(vector, "is_owned", True)  # a release that never maps this vector lacks the field
 
 
-def own_rows(flat: Native) -> None:
+def copy_mapped_rows(flat: Native) -> None:
     """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
     mapped, empty = real.clone_index(flat), real.IndexFlat()  # the clone shares the mapping
     try:
@@ -91,7 +91,7 @@ def own_rows(flat: Native) -> None:
         raise
 
 
-def own_ids(id_map: Native) -> None:
+def copy_mapped_ids(id_map: Native) -> None:
     """Replace ids that may be mapped by a copy."""
     vector = id_map.id_map
     if is_mapped(vector):

@@ -33,19 +33,19 @@ class Wrapper(IndexBase):
             self._native = self._replaces(*given[:-1], given[-1]._native)
             self._inner, self.referenced_objects = given[-1], given
         else:
-            self._become(self._replaces(*given))
+            self._turn_into_faiss(self._replaces(*given))
 
     def _can_hold(self, index: Any) -> bool:
         return is_ours(index)
 
     def _bind(self, native: swig.Native, settings: Settings) -> None:
         if layers := swig.layers(native):
-            self._native, self._inner = native, stand_in_for(type(layers[1]))._around(layers[1], settings)
+            self._native, self._inner = native, stand_in_for(type(layers[1]))._from_native(layers[1], settings)
             self.referenced_objects = [self._inner]
         else:
-            self._become(native)
+            self._turn_into_faiss(native)
 
-    def _become(self, native: swig.Native) -> None:
+    def _turn_into_faiss(self, native: swig.Native) -> None:
         kind: type = type(self)
         self._native = self._inner = None
         self.__class__ = self._replaces if "_replaces" in vars(kind) else _without_our_methods(kind)
@@ -64,15 +64,15 @@ class Wrapper(IndexBase):
 
     @index.setter
     def index(self, index: Any) -> None:
-        taker = self._store.taker
+        writer = self._store.handed_over_by
         if self._can_hold(index):
             self._native.index, self._inner = index._native, index
-            if taker:
-                self._store.hand_over(taker)
+            if writer:
+                self._store.hand_over(writer)
         else:
-            self._catch_up()
+            self._update_rev_map()
             self._native.index = index
-            self._become(self._native)
+            self._turn_into_faiss(self._native)
 
     def _transformed(self, vectors: np.ndarray) -> np.ndarray:
         return self._inner._transformed(vectors)
@@ -107,8 +107,8 @@ class Wrapper(IndexBase):
         self._inner._clear()
         super()._clear()
 
-    def _catch_up(self) -> None:
-        self._inner._catch_up()
+    def _update_rev_map(self) -> None:
+        self._inner._update_rev_map()
 
     def _cloned_native(self) -> swig.Native:
         clone = super()._cloned_native()

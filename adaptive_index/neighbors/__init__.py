@@ -49,9 +49,8 @@ from adaptive_index.neighbors.selection import (
 )
 
 # Pickles from release 0.1.0 name these three modules.
-instance_selection = feature_selection = selection
-sys.modules[f"{__name__}.instance_selection"] = instance_selection
-sys.modules[f"{__name__}.feature_selection"] = feature_selection
+sys.modules[f"{__name__}.instance_selection"] = selection
+sys.modules[f"{__name__}.feature_selection"] = selection
 sys.modules[f"{__name__}.compression"] = compression
 
 __all__ = [

@@ -25,9 +25,9 @@ PROGRAM = """
         def counted(method):
             return lambda *arguments: searches.append(1) or method(*arguments)
 
-        def refuse(self, taker):
-            assert taker is None, f"handed over by {taker}"
-            hand_over(self, taker)
+        def refuse(self, writer):
+            assert writer is None, f"handed over by {writer}"
+            hand_over(self, writer)
 
         Engine.search, Engine.range_search = counted(Engine.search), counted(Engine.range_search)
         hand_over, ai.flat.store.Store.hand_over = ai.flat.store.Store.hand_over, refuse

@@ -21,7 +21,6 @@ from tests.flat.support import (
     assert_same,
     expected_search,
     filled,
-    hands_over,
     is_pruned,
     with_rows,
 )
@@ -100,11 +99,12 @@ def test_built_by_hand_in_steps():
         index.search(QUERIES[:, :8], 1)
 
 
-@hands_over
-def test_without_a_transform_around_rows_it_is_a_hand_over_as_in_release_0_1():
-    index = filled(prepared=True)
-    assert type(swap.IndexPreTransform(index)) is faiss.IndexPreTransform
-    assert "handed over" in index.explain(QUERIES, 1).reason
+def test_an_index_that_has_rows_goes_on_pruning_when_it_is_wrapped():
+    index = swap.IndexPreTransform(filled(prepared=True))
+    index.prepend_transform(swap.NormalizationTransform(D))
+    assert_exact_after_transforms(index, np.arange(len(ROWS)))
+    assert is_pruned(index)
+    assert is_pruned(index.index)
 
 
 def saved(index):

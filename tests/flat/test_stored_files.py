@@ -13,7 +13,7 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
-from tests.flat.support import CAN_MAP, assert_exact
+from tests.flat.support import CAN_MAP, METRICS, assert_exact, assert_same, expected_search
 
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 IDS = [30, 10, 2**40]
@@ -87,3 +87,43 @@ def test_a_stored_layout_still_means_what_it_did_or_has_another_version(stored, 
     assert (index.explain(rows[:3], 1).path == "pruned") == index.is_prepared
     for queries in (rows, *np.split(rows[::10], 12)):
         assert_exact(index, rows, metric, ids, queries=queries)
+
+
+# What release 0.2.0 wrote, each with its layout: the class that was pickled, the metric, d and ntotal.
+KINDS_0_2 = {
+    "rotated": (ai.AdaptiveFlatIndex, "l2", 64, 130),
+    "ip": (swap.IndexFlatIP, "ip", 8, 1100),
+    "l1": (swap.IndexFlat, "l1", 5, 300),
+    "grown": (swap.IndexIDMap2, "l2", 6, 1280),
+    "cosine": (swap.IndexIDMap, "ip", 8, 200),
+    "by-hand": (ai.AdaptiveFlatIndex, "l2", 4, 1100),
+}
+IDS_0_2 = {"grown": np.delete(np.arange(1300), np.s_[10:30]) * 3, "cosine": np.arange(200) + 2**40}
+SETTINGS_0_2 = {"rotated": ("variance", "pca", True), "by-hand": ("adaptive", "auto", False)}
+
+
+@pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
+@pytest.mark.parametrize("name", KINDS_0_2)
+def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_prunes_once_prepared(stored, name, way):
+    folder, (kind, metric, d, count) = stored / "every-kind-v2", KINDS_0_2[name]
+    if way == "pickle":
+        index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
+        assert type(index) is kind
+    else:
+        index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    assert (index.d, index.ntotal, index.metric_type) == (d, count, METRICS[metric])
+    assert (index.ordering, index.rotation, index.auto_prepare) == SETTINGS_0_2.get(name, ("adaptive", "auto", True))
+    assert not (way == "mapped" and CAN_MAP and index.is_prepared)
+
+    plain = flat = faiss.read_index(str(folder / f"{name}.faiss"))
+    while hasattr(flat, "index"):
+        flat = faiss.downcast_index(flat.index)
+    rows = flat.reconstruct_n(0, count)
+    queries = rows[::50]
+    transformed = faiss.NormalizationTransform(d).apply(queries) if name == "cosine" else queries
+    expected = expected_search(rows, transformed, 3, metric, ids=IDS_0_2.get(name))
+    assert_same(index.search(queries, 3), expected)
+    index.prepare()
+    assert index.explain(queries, 3).path == "pruned"
+    assert_same(index.search(queries, 3), expected)
+    np.testing.assert_array_equal(faiss.serialize_index(index), faiss.serialize_index(plain))

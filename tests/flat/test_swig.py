@@ -106,7 +106,7 @@ def test_rows_written_through_a_pointer_long_after_it_was_taken_are_seen(reach):
     assert_exact(index, other)
 
 
-def test_a_function_that_merely_shares_a_borrowers_name_is_not_trusted():
+def test_a_function_that_merely_shares_a_read_only_ones_name_is_not_trusted():
     def write_index(index):
         return index.this
 
