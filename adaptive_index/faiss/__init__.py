@@ -1,20 +1,22 @@
 """faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`.
 
-Only the flat indexes, their wrappers, and the functions that make, save or filter them are replaced. Every other name
-is faiss's own.
+Only the flat indexes, the scalar quantizers that need no training, their wrappers, and the functions that make, save or
+filter them are replaced. Every other name is faiss's own.
 """
 
 from typing import Any as _Any
 
 import faiss as _faiss
 
-from adaptive_index.faiss._functions import index_factory, knn
+from adaptive_index.faiss._factory import index_factory
+from adaptive_index.faiss._knn import knn
 from adaptive_index.flat.adoption import clone_index, downcast_index
 from adaptive_index.flat.deferred import IDSelectorBatch, SearchParameters
 from adaptive_index.flat.files import deserialize_index, read_index, write_index
 from adaptive_index.flat.id_map import IndexIDMap, IndexIDMap2
 from adaptive_index.flat.index import IndexFlat, IndexFlatIP, IndexFlatL2
 from adaptive_index.flat.pre_transform import IndexPreTransform
+from adaptive_index.flat.scalar_quantizer import IndexScalarQuantizer
 from adaptive_index.flat.selectors import IDSelectorArray
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "IndexIDMap",
     "IndexIDMap2",
     "IndexPreTransform",
+    "IndexScalarQuantizer",
     "SearchParameters",
     "clone_index",
     "deserialize_index",

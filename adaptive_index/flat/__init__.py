@@ -1,14 +1,17 @@
 """The faiss interface on top of the engine.
 
-Each index is a thin front for a "native", a plain faiss index that holds its rows. The fronts are `index`, `id_map` and
-`pre_transform`, built on `base` and `wrapper`. They subclass faiss's classes and call its raw `*_c` methods, so the
-whole package depends on faiss's Python layer. The most delicate dependencies are gathered in three modules: `swig`
-reads and changes the C++ objects, `hand_over` notices when C++ gets hold of one, and `deferred` puts off making one.
+Each index is a thin front for a "native", a plain faiss index that holds its rows. `index` and `scalar_quantizer` hold
+rows, and build on `flat_base`. `id_map` and `pre_transform` hold another index, and build on `wrapper`. All have `base`
+in common. They subclass faiss's classes and call its raw `*_c` methods, so the whole package depends on faiss's Python
+layer. The most delicate dependencies are gathered in three modules: `swig` reads and changes the C++ objects,
+`hand_over` notices when C++ gets hold of one, and `deferred` puts off making one.
 
 A `store` keeps the engine's layout true to the rows, under a lock, and `openmp` keeps faiss safe across a fork.
-`selectors` and `id_lookup` turn filters into masks, and `file_format` and `files` save and load.
+`stored_types` lists the types of rows, and `encoding` converts to them. `selectors` and `id_lookup` turn filters into
+masks, and `file_format` and `files` save and load.
 
-Pickles name the classes in `index`, `id_map` and `pre_transform`, so those must stay importable from there.
+Pickles name the classes in `index`, `scalar_quantizer`, `id_map` and `pre_transform`, so those must stay importable
+from there.
 """
 
 from adaptive_index.flat import id_map, pre_transform, timeouts  # noqa: F401 (each registers itself when imported)

@@ -9,8 +9,9 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adaptive_index.engine import Allowed, Explanation, Ordering
+from adaptive_index.engine import Allowed, Explanation, Ordering, widened
 from adaptive_index.flat import file_format, hand_over, selectors, swig
+from adaptive_index.flat.encoding import encoded
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
 from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
@@ -45,8 +46,12 @@ class IndexBase:
         return self._native.d
 
     def _transformed(self, vectors: np.ndarray) -> np.ndarray:
-        """Return the caller's vectors as the flat index would hold them."""
+        """Return the caller's vectors as the flat index would be given them."""
         return vectors
+
+    def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
+        """Check the caller's vectors, and return them transformed and in the stored type."""
+        return encoded(self._native, x, name)
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         """Undo `_transformed`, as far as faiss can."""
@@ -61,7 +66,7 @@ class IndexBase:
         outside = keys[keys.view(np.uint64) >= len(rows)]  # a negative key turns huge
         if len(outside):
             raise RuntimeError(f"there is no row {outside[0]} in an index of {len(rows)} rows")
-        return rows[keys]
+        return widened(rows[keys])
 
     def _keys(self) -> selectors.Keys:
         """Return the numbers by which the caller knows the rows."""
@@ -72,7 +77,7 @@ class IndexBase:
         return None if selector is None else selectors.allowed_rows(selector, self._keys())
 
     def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
-        """Append rows that are already transformed. The caller must `_truncate` if this fails."""
+        """Append rows that are already encoded. The caller must `_truncate` if this fails."""
         raise NotImplementedError
 
     def _truncate(self, count: int) -> None:
@@ -114,6 +119,11 @@ class IndexBase:
     sa_decode = reading_method("sa_decode")
     compute_residual = reading_method("compute_residual")
     compute_residual_n = reading_method("compute_residual_n")
+
+    @property
+    def dtype(self) -> str:
+        """The name of the type in which the rows are stored, such as "float32"."""
+        return swig.stored_type(self._store.flat).name
 
     @property
     def ordering(self) -> str | Ordering | type[Ordering]:
@@ -225,7 +235,7 @@ class IndexBase:
             distances, positions = self._nearest(queries, k, params)
             vectors = np.full((*positions.shape, queries.shape[1]), np.nan, np.float32)
             present = positions >= 0
-            vectors[present] = self._restored(self._store.rows()[positions[present]])
+            vectors[present] = self._restored(widened(self._store.rows()[positions[present]]))
             return distances, self._ids_at(positions), vectors
 
         return filled(answered_in_kind(x, self._store.lock.read(work)), D=D, I=I, R=R)
@@ -319,6 +329,9 @@ class IndexBase:
                 raise RuntimeError(f"cannot merge an index with d = {their_layer.d} into one with d = {my_layer.d}")
             for transform, their_transform in zip(swig.transforms(my_layer), swig.transforms(their_layer), strict=True):
                 transform.check_identical(their_transform)
+        my_type, their_type = swig.stored_type(mine[-1]).name, swig.stored_type(theirs[-1]).name
+        if their_type != my_type:
+            raise RuntimeError(f"cannot merge an index of {their_type} rows into one of {my_type} rows")
         if swig.same_object(theirs[-1], mine[-1]):
             raise RuntimeError("cannot merge an index into itself")
 
@@ -326,7 +339,8 @@ class IndexBase:
         """Move the rows of another index, ours or faiss's, to the end of this one, adding `add_id` to any ids.
 
         Raises:
-            RuntimeError: The other index has another `d` or other wrappers, or there are no ids to add `add_id` to.
+            RuntimeError: The other index has another `d`, another `dtype` or other wrappers, or there are no ids to
+                add `add_id` to.
         """
         IndexBase.check_compatible_for_merge(self, otherIndex)
         add_id = as_integer(add_id, "add_id", -(2**63))
@@ -361,6 +375,7 @@ class IndexBase:
 
     def _write(self, stream: io.BufferedIOBase, with_layout: bool = False) -> None:
         def write(store: Store) -> None:
+            self._keys()  # refuses an index whose parts no longer match, and whose file could not be read
             file_format.write(self._native, store.settings.stored(), stream, store.layout() if with_layout else None)
 
         self._store.lock.read(write, self._store)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import faiss
 
-from adaptive_index.flat import stored_layout, swig
+from adaptive_index.flat import stored_layout, stored_types, swig
 from adaptive_index.flat.errors import IndexFileError
 from adaptive_index.flat.settings import ROTATIONS
 
@@ -16,9 +16,11 @@ Stream = Any  # a binary file, seekable for reading
 
 VERSION, VERSION_WITH_LAYOUT = 1, 2
 MAGIC = b"AdaptIdx"
-FLAT_TAGS = (b"IxF2", b"IxFI", b"IxFl")
+QUANTIZER_TAG = b"IxSQ"
+FLAT_TAGS = (b"IxF2", b"IxFI", b"IxFl", QUANTIZER_TAG)
 ID_MAP_TAGS = (b"IxMp", b"IxM2")
 HEADER = struct.Struct("<iq17xi")  # after the tag: d, ntotal, two constants and is_trained, metric
+QUANTIZER = struct.Struct("<i8xQQ")  # after the header: qtype, two unused settings, d, the bytes in a row
 PRE_TRANSFORM_TAG = b"IxPT"
 TRANSFORM_COUNT = struct.Struct("<i")
 TRANSFORM_END = struct.Struct("<ii?")  # d_in, d_out, is_trained
@@ -163,7 +165,10 @@ class Outline:
         if tag not in FLAT_TAGS or sum(is_id_map for is_id_map, *_ in wrappers) > 1:
             return False
         d, count = self._read_header()
-        self._skip_array(count * d, 4, "floats")
+        if tag != QUANTIZER_TAG:
+            self._skip_array(count * d, 4, "floats")
+        elif not self._skip_codes(d, count):
+            return False
         for is_id_map, outer_d, inner_d, outer_count in reversed(wrappers):
             # faiss lets rows be added behind a transform's back, and saves its ntotal as it is.
             if inner_d != d or (is_id_map and outer_count != count):
@@ -174,6 +179,21 @@ class Outline:
                 self._skip_array(count, 8, "ids")
             d = outer_d
         return True
+
+    def _skip_codes(self, d: int, count: int) -> bool:
+        """Return whether the scalar quantizer is of a kind that we replace."""
+        qtype, own_d, row_size = QUANTIZER.unpack(self._take(QUANTIZER.size))
+        stored = stored_types.BY_QTYPE.get(qtype)
+        if stored is None:
+            return False
+        if (own_d, row_size) != (d, d * stored.dtype.itemsize):
+            self._refuse(f"its header gives d = {d}, but its quantizer has {own_d} values in {row_size} bytes")
+        self._skip_floats()  # the trained values, of which these kinds use none
+        self._skip_array(count * row_size, 1, "bytes of rows")
+        return True
+
+    def _skip_floats(self) -> None:
+        self._skip(4 * COUNT.unpack(self._take(COUNT.size))[0])
 
     def _skip_transforms(self, d: int) -> int:
         """Return the number of columns that the transforms make of `d`."""
@@ -197,7 +217,7 @@ class Outline:
             if isinstance(field, int):
                 self._take(field)
             elif field == ARRAY:
-                self._skip(4 * COUNT.unpack(self._take(COUNT.size))[0])
+                self._skip_floats()
             else:
                 self._skip_transform(depth + 1)
         return TRANSFORM_END.unpack(self._take(TRANSFORM_END.size))[:2]

@@ -7,7 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Allowed
+from adaptive_index.engine import Allowed, widened
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.id_lookup import IdLookup
@@ -106,7 +106,7 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         missing = keys[ends == found.searchsorted(keys)]
         if len(missing):
             raise RuntimeError(f"key {missing[0]} not found")
-        return self._restored(self._store.rows()[positions[ends - 1]])
+        return self._restored(widened(self._store.rows()[positions[ends - 1]]))
 
     def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
         if ids is None:

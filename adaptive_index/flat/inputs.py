@@ -2,15 +2,19 @@
 
 import operator
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from adaptive_index.engine import BFLOAT16, STORED_TYPES
 from adaptive_index.flat.errors import InputError
 
 FLOAT32 = np.dtype(np.float32)
 TORCH_UTILS = "faiss.contrib.torch_utils"
+INT32_MAX = 2**31 - 1
+VALUES_IN_A_TILE = 1 << 22
 
 
 def as_integer(value: Any, name: str, least: int, most: int = 2**63 - 1) -> int:
@@ -30,7 +34,7 @@ def as_vectors(x: Any, d: int | None, name: str = "x") -> np.ndarray:
     if type(x) is np.ndarray and x.dtype is FLOAT32 and x.flags.c_contiguous:
         vectors = x
     else:
-        vectors = _converted(x, FLOAT32, name)
+        vectors = converted(x, FLOAT32, name)
     if vectors.ndim != 2:
         hint = f"; for one vector pass {name}.reshape(1, -1)" if vectors.ndim == 1 and vectors.size else ""
         raise InputError(f"{name} must have one vector per row, but its shape is {vectors.shape}{hint}")
@@ -39,11 +43,32 @@ def as_vectors(x: Any, d: int | None, name: str = "x") -> np.ndarray:
     return vectors
 
 
+def as_table(x: Any, d: int | None, name: str = "x") -> Any:
+    """Check `x` as `as_vectors` does, but leave it in its own type and place, to be converted a tile at a time."""
+    table = x if _is_tensor(x) else converted(x, None, name)
+    as_vectors(table[:0] if table.ndim == 2 else table, d, name)
+    return table
+
+
+def tiles(table: Any) -> Iterator[slice]:
+    count, d = table.shape
+    size = max(1, VALUES_IN_A_TILE // max(d, 1))
+    return (slice(start, start + size) for start in range(0, count if d else 0, size))
+
+
+def readable_in_place(table: Any) -> np.ndarray | None:
+    """Return the table as the engine takes it, or None if that needs a copy."""
+    if not (isinstance(table, np.ndarray) and table.flags.c_contiguous):
+        return None
+    rows = table.view(BFLOAT16) if table.dtype.name == "bfloat16" else table  # the type of ml_dtypes
+    return rows if rows.dtype in STORED_TYPES else None
+
+
 def as_ids(ids: ArrayLike | set[int], name: str, count: int | None = None) -> np.ndarray:
     """Return `ids` as a C-contiguous int64 vector. Floats are cast, as faiss casts them."""
     if isinstance(ids, list | tuple | set | frozenset):
         ids = np.array(list(ids), object)  # numpy would take a mix of signed and unsigned ids through float64
-    vector = _converted(ids, np.int64, name)
+    vector = converted(ids, np.int64, name)
     refuse_booleans(ids, name)
     if vector.ndim != 1 or count not in (None, len(vector)):
         wanted = "a flat sequence of ids" if count is None else f"{count} ids, one per vector"
@@ -84,7 +109,7 @@ def filled(results: tuple[np.ndarray, ...], **outputs: Any) -> Any:
 
 
 def rounded_to_float16(x: Any) -> np.ndarray:
-    return _converted(x, np.float16, "x").astype(np.float32)
+    return converted(x, np.float16, "x").astype(np.float32)
 
 
 def answered_in_kind(x: Any, results: tuple[np.ndarray, ...]) -> Any:
@@ -109,11 +134,12 @@ def _readable_by_numpy(tensor: Any) -> Any:
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).detach()
 
 
-def _converted(given: Any, dtype: DTypeLike, name: str) -> np.ndarray:
+def converted(given: Any, dtype: DTypeLike | None, name: str) -> np.ndarray:
+    """Return a C-contiguous array of that type. With None, any array of real numbers is returned as it is."""
     try:
         array = np.asarray(_readable_by_numpy(given) if _is_tensor(given) else given)
         if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
             raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
-        return np.asarray(array, dtype, order="C")
+        return array if dtype is None else np.asarray(array, dtype, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a dense array of real numbers: {error}") from error

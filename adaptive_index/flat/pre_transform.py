@@ -4,6 +4,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Allowed
 from adaptive_index.flat import swig
@@ -35,11 +36,18 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
         self.referenced_objects.append(ltrans)
 
     def _transformed(self, vectors: np.ndarray) -> np.ndarray:
+        return self._inner._transformed(self._through_chain(vectors))
+
+    def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
+        # All at once, as in faiss: the last bits of a matrix transform depend on the size of the batch.
+        return self._inner._encoded(self._through_chain(as_vectors(x, self.d, name)), "the transformed x")
+
+    def _through_chain(self, vectors: np.ndarray) -> np.ndarray:
         if not self._native.is_trained:
             raise RuntimeError("the index's transforms must be trained first: is_trained is false")
         for transform in swig.transforms(self._native):
             vectors = between_forks(transform.apply, vectors)
-        return super()._transformed(as_vectors(vectors, self._inner._input_d(), "the result of the transforms"))
+        return as_vectors(vectors, self._inner._input_d(), "the result of the transforms")
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         return self._reversed(super()._restored(rows))

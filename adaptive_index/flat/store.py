@@ -32,12 +32,14 @@ class Store:
 
     Attributes:
         flat: The native flat index that holds the rows.
+        is_narrow: Whether they are stored in fewer bits than float32.
         handed_over_by: The function that gave C++ lasting access to `flat`, if any. From then on nothing derived is
             kept.
     """
 
     def __init__(self, flat: swig.Native, settings: Settings) -> None:
         self.flat = flat
+        self.is_narrow = type(flat) not in swig.NATIVE_FLOAT32
         self.settings = settings
         self.lock = ReadWriteLock()
         self.handed_over_by: str | None = None

@@ -50,7 +50,7 @@ def _table_checksum(arrays: Arrays, bulk: Collection[str]) -> int:
 def _sample_checksum(arrays: Arrays, bulk: Collection[str], flat: swig.Native) -> int:
     """Ties the layout to its rows: to their bytes, and to the shape, type and metric under which those are read."""
     rows = swig.rows_view(flat)
-    checksum = zlib.crc32(f"{flat.ntotal} {flat.d} {flat.metric_type}".encode())
+    checksum = zlib.crc32(f"{flat.ntotal} {flat.d} {flat.metric_type} {swig.stored_type(flat).name}".encode())
     for content in (rows.reshape(-1).view(np.uint8), *(arrays[name] for name in arrays if name in bulk)):
         for start in _window_starts(len(content)):
             checksum = zlib.crc32(content[start : start + _WINDOW_SIZE].data, checksum)

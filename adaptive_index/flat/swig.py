@@ -8,6 +8,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from adaptive_index.flat import stored_types
 from adaptive_index.flat.openmp import on_one_openmp_thread
 
 # faiss's type stubs leave out the `*_c` methods, most fields and several classes.
@@ -16,7 +17,7 @@ Native = Any
 # through this, or it would call itself in a patched process.
 real: Any = SimpleNamespace(**vars(faiss))
 
-NATIVE_FLAT = (real.IndexFlat, real.IndexFlatL2, real.IndexFlatIP)
+NATIVE_FLOAT32 = (real.IndexFlat, real.IndexFlatL2, real.IndexFlatIP)
 NATIVE_ID_MAP = (real.IndexIDMap, real.IndexIDMap2)
 
 
@@ -31,7 +32,21 @@ def layers(index: Native) -> list[Native]:
         inner.referenced_objects = [outer]  # which may own it
         found.append(inner)
     id_maps = sum(type(layer) in NATIVE_ID_MAP for layer in found)
-    return found if type(found[-1]) in NATIVE_FLAT and id_maps <= 1 else []
+    return found if _is_flat(found[-1]) and id_maps <= 1 else []
+
+
+def _is_flat(index: Native) -> bool:
+    if type(index) is real.IndexScalarQuantizer:
+        return index.sq.qtype in stored_types.BY_QTYPE
+    return type(index) in NATIVE_FLOAT32
+
+
+def stored_type(flat: Native) -> stored_types.StoredType:
+    if type(flat) is not real.IndexScalarQuantizer:
+        return stored_types.FULL
+    if not _is_flat(flat):
+        raise RuntimeError("sq.qtype was changed to a kind that needs training: make a new index of that kind")
+    return stored_types.BY_QTYPE[flat.sq.qtype]
 
 
 def transforms(index: Native) -> list[Any]:
@@ -62,12 +77,18 @@ def cloned(index: Native) -> Native:
 
 def rows_view(flat: Native) -> np.ndarray:
     """Return the rows, read-only. The view is valid until the next change, and does not keep `flat` alive."""
-    d = flat.d
+    d, codes, dtype = flat.d, flat.codes, stored_type(flat).dtype
+    row_size = d * dtype.itemsize
     # Code that fills `codes` by hand sets `ntotal` apart from it.
-    count = min(flat.ntotal, flat.codes.size() // (4 * d)) if d > 0 else flat.ntotal
-    rows = _view(flat.get_xb(), count * d, np.float32).reshape(count, d)
+    count = min(flat.ntotal, codes.size() // row_size) if d > 0 else flat.ntotal
+    rows = np.ndarray((count, d), dtype, _view(codes.data(), count * row_size, np.uint8))
     rows.flags.writeable = False
     return rows
+
+
+def bytes_pointer(rows: np.ndarray) -> Any:
+    """Return a pointer to C-contiguous rows of any stored type, as faiss takes its codes."""
+    return faiss.swig_ptr(rows.view(np.uint8))
 
 
 def ids_view(holder: Native) -> np.ndarray:
@@ -85,7 +106,7 @@ def copy_mapped_rows(flat: Native) -> None:
     mapped, empty = real.clone_index(flat), real.IndexFlat()  # the clone shares the mapping
     try:
         flat.codes, flat.ntotal = empty.codes, 0
-        flat.add_c(mapped.ntotal, mapped.get_xb())
+        flat.add_sa_codes_c(mapped.ntotal, mapped.codes.data(), None)
     except BaseException:
         flat.codes, flat.ntotal = mapped.codes, mapped.ntotal
         raise
@@ -104,7 +125,7 @@ def clear(index: Native) -> None:
     """Remove every row of an index that has `layers`. Mapped rows and ids are let go, not copied."""
     parts = layers(index)
     for layer in parts:
-        field = "codes" if type(layer) in NATIVE_FLAT else "id_map"
+        field = "codes" if layer is parts[-1] else "id_map"
         vector = getattr(layer, field, None)
         if is_mapped(vector):
             setattr(layer, field, type(vector)())

@@ -1,8 +1,6 @@
 """What id maps and transforms have in common: each holds another of our indexes, and shares its store."""
 
-import inspect
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import faiss
@@ -11,12 +9,14 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import FLOAT32, IndexBase, is_ours, require_float32
+from adaptive_index.flat.encoding import rows_from_codes
+from adaptive_index.flat.fallback import turn_into_faiss
 from adaptive_index.flat.fields import plain_field
 from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled, refuse_booleans
 from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.selectors import Keys
 from adaptive_index.flat.settings import Settings
-from adaptive_index.flat.stand_in import StandIn, stand_in_for
+from adaptive_index.flat.stand_in import stand_in_for
 from adaptive_index.flat.store import Store
 
 
@@ -46,10 +46,8 @@ class Wrapper(IndexBase):
             self._turn_into_faiss(native)
 
     def _turn_into_faiss(self, native: swig.Native) -> None:
-        kind: type = type(self)
-        self._native = self._inner = None
-        self.__class__ = self._replaces if "_replaces" in vars(kind) else _without_our_methods(kind)
-        vars(self).update({"referenced_objects": []} | vars(native))
+        self._inner = None
+        turn_into_faiss(self, native)
 
     @property
     def _store(self) -> Store:  # type: ignore[override]
@@ -76,6 +74,9 @@ class Wrapper(IndexBase):
 
     def _transformed(self, vectors: np.ndarray) -> np.ndarray:
         return self._inner._transformed(vectors)
+
+    def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
+        return self._inner._encoded(x, name)
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         return self._inner._restored(rows)
@@ -117,10 +118,6 @@ class Wrapper(IndexBase):
                 layer.construct_rev_map()  # the original's may have been out of date
         return clone
 
-    def _write(self, stream: Any, with_layout: bool = False) -> None:
-        self._store.lock.read(self._keys)  # refuses ids that do not match the rows
-        super()._write(stream, with_layout)
-
     def train(self, x: ArrayLike, *, numeric_type: int = FLOAT32, xq_train: ArrayLike | None = None) -> None:
         """Train the transforms that need it, if there are any, on vectors of shape (n, d)."""
         vectors = as_vectors(x, self._input_d())
@@ -128,23 +125,41 @@ class Wrapper(IndexBase):
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Append the vectors of `x`, of shape (n, d). With an id map this raises RuntimeError: use `add_with_ids`."""
-        require_float32(numeric_type)
+        if numeric_type != FLOAT32:
+            require_float32(numeric_type)
+        store = self._store
+        if store.is_narrow:
+            return self._add_encoded(x, None)
         rows = as_vectors(x, self._input_d())
-        self._store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
+        store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Append the vectors of `x`, of shape (n, d), with one int64 id each.
 
         Raises:
-            InputError: `x` or `ids` has the wrong shape or type.
+            InputError: `x` or `ids` has the wrong shape or type, or the stored type cannot hold a value.
             MemoryError: There is no room for the rows. The index is as it was.
             RuntimeError: There is no id map, or a transform is not trained.
         """
-        require_float32(numeric_type)
+        if numeric_type != FLOAT32:
+            require_float32(numeric_type)
+        store = self._store
+        if store.is_narrow:
+            return self._add_encoded(x, as_ids(ids, "ids"))
         rows = as_vectors(x, self._input_d())
         ids = as_ids(ids, "ids", len(rows))
         add = self._native.add_with_ids_c
-        self._store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
+        store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
+
+    def _add_encoded(self, x: ArrayLike, ids: np.ndarray | None) -> None:
+        """faiss's own `add` would store any value unchecked, and needs all of `x` as float32."""
+        has_id_map = any(type(layer) in swig.NATIVE_ID_MAP for layer in swig.layers(self._native))
+        if has_id_map and ids is None:
+            raise RuntimeError("add does not make sense with an id map: use add_with_ids")
+        if ids is not None and not has_id_map:
+            raise RuntimeError("add_with_ids not implemented for this type of index; wrap it in an IndexIDMap")
+        rows = self._store.lock.read(self._encoded, x)
+        self._store.change(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
 
     def _add_natively(self, add: Callable[..., None], *arguments: Any) -> None:
         count = self._store.flat.ntotal
@@ -156,7 +171,7 @@ class Wrapper(IndexBase):
 
     def add_sa_codes(self, codes: np.ndarray, ids: ArrayLike | None = None) -> None:
         """Append rows given as `sa_encode` returns them. An id map needs one id for each."""
-        rows = self._store.flat.sa_decode(codes)
+        rows = rows_from_codes(self._store.flat, codes)
         self._store.change(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
 
     def reconstruct(self, key: int, x: Any = None) -> Any:
@@ -170,19 +185,3 @@ class Wrapper(IndexBase):
         first, count = as_integer(n0, "n0", -(2**63)), as_integer(ni, "ni", -1)
         keys = np.arange(first, self.ntotal if count == -1 else first + count, dtype=np.int64)
         return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)),), x=x)[0]
-
-
-@cache
-def _without_our_methods(subclass: type) -> type:
-    """Return a subclass of a user's subclass, in which faiss's methods come ahead of ours but behind the user's."""
-    ours = next(kind for kind in subclass.__mro__ if "_replaces" in vars(kind))
-    theirs = vars(ours)["_replaces"]
-    names = {name for kind in ours.__mro__ if IndexBase in kind.__mro__ for name in vars(kind)}
-    members: dict[str, Any] = {
-        name: inspect.getattr_static(theirs, name, None) for name in names if not name.startswith("_")
-    }
-    members |= {name: getattr(theirs, name) for name in ("__repr__", "__dir__", "__getstate__")}
-    members |= {"__copy__": None, "__deepcopy__": None}
-    members["__reduce__"] = lambda self: (object.__new__, (subclass,), self.__getstate__())
-    bases = subclass, StandIn(theirs.__name__, (ours,), members)
-    return type(subclass)(subclass.__name__, bases, {"__module__": subclass.__module__})

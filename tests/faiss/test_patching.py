@@ -61,6 +61,16 @@ def test_every_way_to_a_flat_index_gives_ours(form, tmp_path):
         assert is_pruned(each)
 
 
+@pytest.mark.usefixtures("patched")
+def test_an_untrained_scalar_quantizer_is_ours():
+    built = faiss.IndexIDMap(faiss.IndexScalarQuantizer(D, faiss.ScalarQuantizer.QT_fp16))
+    for index in (built, faiss.index_factory(D, "IDMap,SQfp16")):
+        index.add_with_ids(ROWS.astype(np.float16), IDS)
+        index.prepare()
+        assert_exact(index, ROWS.astype(np.float16), ids=IDS)
+        assert is_pruned(index)
+
+
 def ivf_over_a_flat_quantizer():
     quantizer = faiss.IndexFlatL2(D)
     index = faiss.IndexIVFFlat(quantizer, D, 8)

@@ -15,18 +15,17 @@ from adaptive_index import faiss
 from tests import oracle
 from tests.flat.support import (
     IDS,
-    METRICS,
     PANORAMA,
     QUERIES,
     ROWS,
     D,
     assert_exact,
-    assert_same,
     run_python,
     with_rows,
 )
 
 CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2", "IndexPreTransform"}
+CLASSES.add("IndexScalarQuantizer")
 FILTERS = {"IDSelectorArray", "IDSelectorBatch", "SearchParameters"}
 FUNCTIONS = {"index_factory", "knn", "clone_index", "downcast_index", "deserialize_index", "read_index", "write_index"}
 
@@ -51,6 +50,8 @@ def one_of_each(module):
         module.IndexFlat(),
         module.IndexFlatL2(),
     ]
+    flats += [module.IndexScalarQuantizer(D, getattr(real.ScalarQuantizer, kind)) for kind in ("QT_fp16", "QT_8bit")]
+    flats += [module.IndexScalarQuantizer()]
     maps = [module.IndexIDMap(module.IndexFlat(D)), module.IndexIDMap2(module.IndexFlat(D))]
     maps += [module.IndexPreTransform(kind(D)) for kind in (module.IndexFlat, lambda d: module.IndexLSH(d, 8))]
     return [*flats, *maps, module.IndexLSH(D, 8), module.IndexIDMap(module.IndexLSH(D, 8))]
@@ -181,20 +182,6 @@ def test_the_package_exports_its_version_errors_and_types():
     assert {"__version__", "InputError", "IndexFileError", "OrderingError", "Explanation", "Ordering"} < {*ai.__all__}
     assert all(hasattr(ai, name) for name in ai.__all__)
     assert isinstance(ai.AdaptiveFlatIndex(D).explain(QUERIES, 1), ai.Explanation)
-
-
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("count", [0, 3, len(ROWS)])
-def test_knn(metric, count):
-    found = faiss.knn(QUERIES.tolist(), ROWS[:count], np.int64(5), METRICS[metric])
-    assert_same(found, oracle.search(ROWS[:count], QUERIES, 5, metric))
-
-
-def test_knn_with_other_metrics_and_bad_input():
-    assert_same(faiss.knn(QUERIES, ROWS, 3, faiss.METRIC_Lp, 1), oracle.search(ROWS, QUERIES, 3, "l1"))
-    assert_same(*(module.knn(QUERIES, ROWS, 3, metric=real.METRIC_Canberra) for module in (faiss, real)))
-    with pytest.raises(AssertionError, match=f"xq has 2 columns, but xb has {D}"):
-        faiss.knn(QUERIES[:, :2], ROWS, 3)
 
 
 def test_the_manual_names_every_other_dependency_for_an_install_beside_another_faiss():

@@ -20,6 +20,7 @@ from tests import oracle
 
 D = 24
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1, "linf": faiss.METRIC_Linf}
+NARROW = {"float16": "SQfp16", "bfloat16": "SQbf16", "uint8": "SQ8_direct", "int8": "SQ8_direct_signed"}
 FAISS_VERSION = tuple(int(part) for part in faiss.__version__.split(".")[:2])
 PANORAMA = pytest.param(
     "FlatL2Panorama2", marks=pytest.mark.skipif(FAISS_VERSION < (1, 13), reason="new in faiss 1.13")
@@ -41,6 +42,21 @@ def vectors(count, seed=0, d=D):
 
 ROWS, QUERIES = vectors(3000), vectors(4, seed=1)
 IDS = np.random.default_rng(2).permutation(len(ROWS)) * 3 + 100
+
+
+def fitting(dtype, rows=ROWS):
+    """Scale rows from `vectors` to fill the range of a type. They keep their fractions."""
+    if dtype not in ("uint8", "int8"):
+        return rows
+    return np.clip(12 * rows, -128, 127) + np.float32(128 if dtype == "uint8" else 0)
+
+
+def innermost(index):
+    return innermost(swap.downcast_index(index.index)) if hasattr(index, "index") else index
+
+
+def stored_rows(index):
+    return innermost(index).reconstruct_n()
 
 
 def filled(rows=ROWS, metric="l2", prepared=False, **settings):

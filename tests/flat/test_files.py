@@ -102,7 +102,7 @@ def test_a_later_format_asks_for_a_newer_release(path):
         ai.read_index(path)
 
 
-@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat"])
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat", "IDMap,SQfp16"])
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_every_changed_bit_is_refused(path, description, metric):
     ai.write_index(built(swap, description, TINY, metric)[0], path)
@@ -151,7 +151,7 @@ def test_verifying_a_file_does_not_load_it(path, monkeypatch):
     assert peak < path.stat().st_size / 4
 
 
-@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat"])
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat", "IDMap,SQfp16"])
 @pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
 def test_every_cut_is_refused_by_name(path, description, flags):
     index, _ = built(swap, description, TINY)
@@ -432,7 +432,7 @@ def test_faiss_streams_may_hold_several_indexes():
         assert_exact(index, rows)
 
 
-@pytest.mark.parametrize("description", ["HNSW8", "IDMap,SQfp16", "L2norm,HNSW8"])
+@pytest.mark.parametrize("description", ["HNSW8", "SQ8", "IDMap,SQ4", "L2norm,HNSW8"])
 def test_other_index_types_pass_through(path, description):
     index = faiss.index_factory(D, description)
     swap.write_index(index, path)

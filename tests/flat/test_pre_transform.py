@@ -22,6 +22,7 @@ from tests.flat.support import (
     expected_search,
     filled,
     is_pruned,
+    stored_rows,
     with_rows,
 )
 
@@ -35,10 +36,6 @@ def through_transforms(index, vectors):
             vectors = index.chain.at(position).apply(vectors)
         index = swap.downcast_index(index.index)
     return vectors
-
-
-def stored_rows(index):
-    return stored_rows(swap.downcast_index(index.index)) if hasattr(index, "index") else index.reconstruct_n()
 
 
 def assert_exact_after_transforms(index, ids, metric="l2"):

@@ -1,0 +1,73 @@
+"""What the indexes that hold the rows themselves have in common, whatever type they store."""
+
+from collections.abc import Callable
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptive_index.flat import hand_over, swig
+from adaptive_index.flat.base import FLOAT32, IndexBase
+from adaptive_index.flat.errors import InputError
+from adaptive_index.flat.fields import reading_method, shape_field
+from adaptive_index.flat.inputs import as_ids, refuse_booleans
+from adaptive_index.flat.selectors import selector_for
+from adaptive_index.flat.settings import Settings
+from adaptive_index.flat.store import Store
+
+
+class FlatBase(IndexBase):
+    def _bind(self, native: swig.Native, settings: Settings) -> None:
+        self._native, self._store = native, Store(native, settings)
+
+    code_size = shape_field("code_size")
+    codes = shape_field("codes").getter(lambda self: hand_over.watched(self._native.codes, self._store.hand_over))
+
+    _reconstruct = reading_method("reconstruct")
+    reconstruct_n = reading_method("reconstruct_n")
+
+    def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
+        """Raise RuntimeError, as faiss does: only an id map takes ids."""
+        raise RuntimeError("add_with_ids not implemented for this type of index; wrap it in an IndexIDMap")
+
+    def add_sa_codes(self, codes: np.ndarray, ids: np.ndarray | None = None) -> None:
+        """Append rows given as `sa_encode` returns them. `ids` is ignored, as in faiss."""
+        self._store.change(self._native.add_sa_codes, codes, ids)
+
+    def reconstruct(self, key: Any, x: Any = None) -> Any:
+        """Return a copy of row number `key`, in the array `x` if given. Raise RuntimeError if there is no such row."""
+        refuse_booleans(key, "key")
+        # Before 1.16.1, faiss reads outside its rows for a negative key.
+        if not 0 <= key < self.ntotal:
+            raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")
+        return self._reconstruct(key, x)
+
+    def permute_entries(self, perm: ArrayLike) -> None:
+        """Make row i what row `perm[i]` was. The index must then be prepared again."""
+        self._store.lock.write(self._permute, perm)
+
+    def _permute(self, perm: ArrayLike) -> None:
+        sources = as_ids(perm, "perm", self.ntotal)
+        outside = sources[(sources < 0) | (sources >= len(sources))]
+        if len(outside):
+            raise InputError(f"perm holds {outside[0]}, but the index has {len(sources)} rows")
+        self._store.change(self._store.reorder, lambda: self._native.permute_entries_c(faiss.swig_ptr(sources)))
+
+    def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
+        self._native.add_sa_codes_c(len(rows), swig.bytes_pointer(rows), None)
+
+    def _truncate(self, count: int) -> None:
+        native = self._native
+        if native.ntotal > count:
+            native.ntotal = count
+            swig.truncate(native.codes, count * native.code_size)
+
+    def _removal(self, kept: np.ndarray) -> Callable[[], None]:
+        native, count, selector = self._native, self._native.ntotal, selector_for(~kept)
+
+        def remove() -> None:
+            if native.ntotal == count:
+                native.remove_ids_c(selector)
+
+        return remove
