@@ -16,6 +16,7 @@ from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
 from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
 from adaptive_index.flat.openmp import between_forks
+from adaptive_index.flat.self_join import SelfJoins
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
 
@@ -27,7 +28,7 @@ def require_float32(numeric_type: int) -> None:
         raise RuntimeError(f"a flat index does not support numeric_type {numeric_type} here")
 
 
-class IndexBase:
+class IndexBase(SelfJoins):
     """Mixed in ahead of a faiss class. Whatever it does not override reads `this`, which is safe but ends pruning.
 
     Public methods never call each other through `self`: faiss's run in C++, where a user's override has no effect.
@@ -62,11 +63,15 @@ class IndexBase:
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
         """Return the vectors that the caller knows by these numbers."""
-        rows = self._store.rows()
-        outside = keys[keys.view(np.uint64) >= len(rows)]  # a negative key turns huge
+        return widened(self._store.rows()[self._positions_of(keys)])
+
+    def _positions_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the position of the one row that the caller knows by each number."""
+        count = len(self._store.rows())
+        outside = keys[keys.view(np.uint64) >= count]  # a negative key turns huge
         if len(outside):
-            raise RuntimeError(f"there is no row {outside[0]} in an index of {len(rows)} rows")
-        return widened(rows[keys])
+            raise RuntimeError(f"there is no row {outside[0]} in an index of {count} rows")
+        return keys
 
     def _keys(self) -> selectors.Keys:
         """Return the numbers by which the caller knows the rows."""
@@ -290,6 +295,25 @@ class IndexBase:
     def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
         """Return the vectors with these ids, in the array `x` if given. Raise RuntimeError if an id is absent."""
         return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
+
+    def update_vectors(self, ids: ArrayLike, x: ArrayLike) -> None:
+        """Replace the rows with these ids, in place. The index goes on pruning, and a call that fails changes nothing.
+
+        Args:
+            ids: The n ids. Of an id that is given more than once, the last vector counts.
+            x: The new vectors, of shape (n, d), which are stored as `add` would store them.
+
+        Raises:
+            InputError: An argument has the wrong shape or type, or the stored type cannot hold a value.
+            RuntimeError: No row has one of the ids, or an id map gives it to several rows.
+        """
+        rows = self._store.lock.read(self._encoded, x)
+        self._store.lock.write(self._update, as_ids(ids, "ids", len(rows)), rows)
+
+    def _update(self, keys: np.ndarray, rows: np.ndarray) -> None:
+        positions, from_the_end = np.unique(self._positions_of(keys)[::-1], return_index=True)
+        if len(positions):
+            self._store.change(self._store.update, positions, rows[::-1][from_the_end])
 
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
         """Remove the rows with these ids, or those that a selector accepts, and return how many there were.

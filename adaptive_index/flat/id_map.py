@@ -97,16 +97,28 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         return found
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
+        _, last = self._first_and_last_positions(keys)
+        return self._restored(widened(self._store.rows()[last]))
+
+    def _positions_of(self, keys: np.ndarray) -> np.ndarray:
+        first, last = self._first_and_last_positions(keys)
+        shared = keys[first != last]
+        if len(shared):
+            raise RuntimeError(f"several rows have the id {shared[0]}; use remove_ids and add_with_ids to replace them")
+        return first
+
+    def _first_and_last_positions(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Several rows may have one id."""
         known = self._keys()
         ids = known.values()
         positions = known.find(ids, keys)
         positions = positions[np.lexsort((positions, ids[positions]))]
         found = ids[positions]
-        ends = found.searchsorted(keys, "right")
-        missing = keys[ends == found.searchsorted(keys)]
+        starts, ends = found.searchsorted(keys), found.searchsorted(keys, "right")
+        missing = keys[starts == ends]
         if len(missing):
             raise RuntimeError(f"key {missing[0]} not found")
-        return self._restored(widened(self._store.rows()[positions[ends - 1]]))
+        return positions[starts], positions[ends - 1]
 
     def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
         if ids is None:

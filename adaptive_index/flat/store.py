@@ -116,7 +116,7 @@ class Store:
         return MaskCache() if self.handed_over_by else self._mask_caches.setdefault(owner, MaskCache())
 
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        """Run work that changes the native. Unless it only appends, it must call `remove` or `forget_layout`.
+        """Run work that changes the native. Unless it only appends, it must keep the layout true or forget it.
 
         A fork waits for the work, which must therefore take no other lock and run none of the user's code.
         """
@@ -175,6 +175,17 @@ class Store:
         if isinstance(scan, Engine) and not self.handed_over_by:
             scan.remove(kept)
             self._scan = scan
+
+    def update(self, positions: np.ndarray, rows: np.ndarray) -> None:
+        """Write encoded rows over those at these positions, which are distinct and ascending."""
+
+        def work() -> None:
+            # The engine is told first, so that it never takes a new row for the old one.
+            if isinstance(self._scan, Engine) and not self.handed_over_by:
+                self._scan.update(positions)
+            swig.write_rows(self.flat, positions, rows)
+
+        run_to_the_end(work)
 
     def hand_over(self, writer: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `writer` is None, else in any way at any time."""

@@ -86,6 +86,15 @@ def rows_view(flat: Native) -> np.ndarray:
     return rows
 
 
+def write_rows(flat: Native, positions: np.ndarray, rows: np.ndarray) -> None:
+    """Replace some of the rows, which must not be mapped, by C-contiguous ones of the stored type."""
+    count, row_size = len(rows_view(flat)), rows[0].nbytes
+    codes = _view(flat.codes.data(), count * row_size, np.uint8).reshape(count, row_size)
+    codes[positions] = rows.view(np.uint8)
+    if type(flat) is real.IndexFlatL2:
+        flat.clear_l2norms()  # faiss's own searches would go on using the old ones
+
+
 def bytes_pointer(rows: np.ndarray) -> Any:
     """Return a pointer to C-contiguous rows of any stored type, as faiss takes its codes."""
     return faiss.swig_ptr(rows.view(np.uint8))

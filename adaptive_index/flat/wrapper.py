@@ -84,6 +84,9 @@ class Wrapper(IndexBase):
     def _ids_at(self, positions: np.ndarray) -> np.ndarray:
         return self._inner._ids_at(positions)
 
+    def _positions_of(self, keys: np.ndarray) -> np.ndarray:
+        return self._inner._positions_of(keys)
+
     def _keys(self) -> Keys:
         return self._inner._keys()
 

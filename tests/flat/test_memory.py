@@ -72,6 +72,7 @@ def test_every_change_is_whole_or_undone_wherever_the_memory_ends(tmp_path):
         CHANGES = {
             "add": lambda index, other: add(index, N, N),
             "remove": lambda index, other: index.remove_ids(IDS[:9]),
+            "update": lambda index, other: index.update_vectors(IDS[:N:7] // (1 if "ID" in FORM else 3), ROWS[N::7]),
             "merge": lambda index, other: index.merge_from(other),
             "permute": lambda index, other: index.permute_entries(BACKWARDS),
             "reset": lambda index, other: index.reset(),
@@ -100,7 +101,7 @@ def test_every_change_is_whole_or_undone_wherever_the_memory_ends(tmp_path):
                     assert [*map(state, pair)] == after, (FORM, name, flags, megabytes)
                     return failures
 
-        for FORM in ("Flat", "IDMap2,Flat", "Pad5,IDMap,Flat"):
+        for FORM in ("Flat", "IDMap2,Flat", "Pad5,IDMap,SQfp16", "Pad5,IDMap,Flat"):
             ai.write_index(made(N), f"{sys.argv[1]}/a")
             ai.write_index(made(N, N), f"{sys.argv[1]}/b")
             for name, change in CHANGES.items():

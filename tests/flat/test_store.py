@@ -85,6 +85,16 @@ class IndexLife(RuleBasedStateMachine):
         assert self.index.remove_ids(chosen) == (~kept).sum()
         self.rows, self.ids = self.rows[kept], None if self.ids is None else self.ids[kept]
 
+    @rule(share=st.sampled_from([0.002, 0.3]), seed=seeds, scale=st.sampled_from([1, 50]))
+    def update(self, share, seed, scale):
+        self.count("update")
+        ids = np.arange(len(self.rows)) if self.ids is None else self.ids
+        _, places, counts = np.unique(ids, return_inverse=True, return_counts=True)
+        chosen = (np.random.default_rng(seed).random(len(ids)) < share) & (counts[places] == 1)
+        self.rows = self.rows.copy()
+        self.rows[chosen] = vectors(chosen.sum(), seed + 1) * np.float32(scale)
+        self.index.update_vectors(ids[chosen], self.rows[chosen])
+
     @rule()
     def reset(self):
         self.index.reset()
@@ -212,7 +222,7 @@ def test_any_sequence_of_changes_saves_and_forks_beside_builds(monkeypatch):
 
     monkeypatch.setattr(preparing._Build, "read", held_read)
     run_machine(lambda: IndexLifeBesideBuilds(steps, overlaps), 40)
-    assert min(overlaps[event] for event in ("add", "remove", "save", "step")) >= 3
+    assert min(overlaps[event] for event in ("add", "remove", "update", "save", "step")) >= 3
     assert overlaps["fork"] >= 3 or not hasattr(os, "fork")
 
 
