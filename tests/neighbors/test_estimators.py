@@ -1,8 +1,7 @@
 import inspect
+import io
 import os
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -25,6 +24,7 @@ from threadpoolctl import threadpool_limits
 import adaptive_index.neighbors as ours
 from adaptive_index.engine import Engine
 from adaptive_index.neighbors.estimators import queries as queries_module
+from adaptive_index.neighbors.measures import search as search_module
 from tests import oracle
 
 NAMES = [
@@ -86,12 +86,12 @@ def test_help_describes_every_argument(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_estimator_searches_with_the_engine(name, monkeypatch):
-    monkeypatch.setattr(Engine, "search", refuse_to_search)
-    monkeypatch.setattr(Engine, "range_search", refuse_to_search)
+    for method in ("search", "range_search", "search_self"):
+        monkeypatch.setattr(Engine, method, refuse_to_search)
     model = getattr(ours, name)()
     ask = next(method for method in ("predict", "transform", "kneighbors") if hasattr(model, method))
     with pytest.raises(InterruptedError):
-        getattr(model.fit(X, LABELS[:, 0]), ask)(X)
+        getattr(model.fit(X, LABELS[:, 0]), ask)(QUERIES)
 
 
 def refuse_to_search(*args):
@@ -436,39 +436,47 @@ def test_the_radius_transformer_is_the_twin(mode):
     assert_same_graph(*(model.transform(QUERIES).sorted_indices() for model in (mine, twin)))
 
 
-QUOTA = """
-import builtins, io, os
-real_open, real_exists, cpu_max = open, os.path.exists, "/sys/fs/cgroup/cpu.max"
-builtins.open = lambda path, *a, **k: io.StringIO("100000 100000") if path == cpu_max else real_open(path, *a, **k)
-os.path.exists = lambda path: path == cpu_max or real_exists(path)
+@pytest.fixture
+def quota_of_one_cpu(monkeypatch):
+    real_open, real_exists, cpu_max = open, os.path.exists, "/sys/fs/cgroup/cpu.max"
 
-import faiss
-from adaptive_index.engine import Engine
-from adaptive_index.neighbors import NearestNeighbors
+    def open_with_quota(path, *arguments, **options):
+        return io.StringIO("100000 100000") if path == cpu_max else real_open(path, *arguments, **options)
 
-faiss.omp_set_num_threads(8)
-Engine.search = lambda self, rows, queries, k, threads, allowed: print(threads) or exit()
-NearestNeighbors(n_neighbors=1).fit([[0], [1]]).kneighbors()
-"""
+    monkeypatch.setattr("builtins.open", open_with_quota)
+    monkeypatch.setattr(os.path, "exists", lambda path: path == cpu_max or real_exists(path))
+    monkeypatch.setattr(search_module, "_usable_cores", search_module._usable_cores.__wrapped__)
 
 
-@pytest.mark.parametrize(("variable", "threads"), [("", 1), ("8", 8)], ids=["quota", "OMP_NUM_THREADS overrides"])
-def test_the_default_threads_honour_a_containers_cpu_quota(variable, threads):
-    environment = {**os.environ, "OMP_NUM_THREADS": variable}
-    if not variable:
-        del environment["OMP_NUM_THREADS"]
-    done = subprocess.run([sys.executable, "-c", QUOTA], env=environment, capture_output=True, text=True)
-    assert done.stdout == f"{threads}\n", done.stderr
-
-
-def test_n_jobs_and_the_openmp_limit_set_the_threads(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+@pytest.mark.usefixtures("quota_of_one_cpu")
+@pytest.mark.parametrize(("variable", "expected"), [("", 1), ("8", 8)], ids=["quota", "OMP_NUM_THREADS overrides"])
+def test_the_default_threads_honour_a_containers_cpu_quota(variable, expected, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
     threads, search = [], Engine.search
     monkeypatch.setattr(Engine, "search", lambda *args: threads.append(args[4]) or search(*args))
-    ours.NearestNeighbors(n_jobs=3).fit(X).kneighbors()
+    with threadpool_limits(8, "openmp"):
+        ours.NearestNeighbors().fit(X).kneighbors(QUERIES)
+    assert threads == [expected]
+
+
+@pytest.mark.parametrize(
+    ("method", "ask"),
+    [
+        ("search", lambda model: model.kneighbors(QUERIES)),
+        ("search_self", lambda model: model.kneighbors()),
+        ("pairs", lambda model: model.radius_neighbors()),
+    ],
+)
+def test_n_jobs_and_the_openmp_limit_set_the_threads(method, ask, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    threads, search = [], getattr(Engine, method)
+    monkeypatch.setattr(
+        Engine, method, lambda *args: threads.append(args[-2 if method == "search" else -1]) or search(*args)
+    )
+    ask(ours.NearestNeighbors(n_jobs=3).fit(X))
     for limit in (1, 2):
         with threadpool_limits(limit, "openmp"):
-            ours.NearestNeighbors().fit(X).kneighbors()
+            ask(ours.NearestNeighbors().fit(X))
     assert threads == [3, 1, 2]
 
 

@@ -1,6 +1,6 @@
 """The k-nearest and radius queries, and their graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -17,12 +17,13 @@ from adaptive_index.neighbors.estimators.base import NeighborsBase
 from adaptive_index.neighbors.estimators.fitted_rows import FittedRows
 from adaptive_index.neighbors.measures.encodings import rows_of
 from adaptive_index.neighbors.measures.recipes import as_table
-from adaptive_index.neighbors.measures.search import Pairs, Rows, within_each, without_self
+from adaptive_index.neighbors.measures.search import EngineSearch, Pairs, Rows, self_joining, within_each, without_self
 
 # Far more than the rounding of a power and its root, so that no row on the boundary is missed.
 RADIUS_MARGIN = 1 + 1e-9
 # A radius query's temporary arrays are several times the size of its answer, so it is answered in parts.
 RADIUS_QUERIES_AT_ONCE = 1024
+COMPARED_AT_ONCE = 1024
 
 
 class Queries(NamedTuple):
@@ -45,7 +46,17 @@ class Queries(NamedTuple):
         for batch in batches(self.size, self.table.shape[1], most or self.size):
             with numbered_from(batch.start):
                 parts.append(search(self.encode(rows_of(self.table, batch)), batch))
-        return list(map(np.concatenate, zip(*parts, strict=True)))
+        return _joined(parts)
+
+    def are(self, rows: np.ndarray) -> bool:
+        """Whether they are these encoded rows. Other queries are told apart by their first few."""
+        if self.table is rows or self.size != len(rows):
+            return self.table is rows
+        for batch in batches(self.size, self.table.shape[1], COMPARED_AT_ONCE):
+            with numbered_from(batch.start):
+                if not np.array_equal(self.encode(rows_of(self.table, batch)), rows[batch]):
+                    return False
+        return True
 
 
 class QueryBase(NeighborsBase):
@@ -56,6 +67,11 @@ class QueryBase(NeighborsBase):
         table = as_table(X, self.effective_metric_)
         validate_data(self, X, skip_check_array=True, reset=False)
         return Queries(table, self._measure.encode, self._measure.needs_no_copy(table))
+
+    def _self_join_for(self, queries: Queries) -> EngineSearch | None:
+        """A graph's queries are the fitted rows, even where they are passed again, as `fit_transform` does."""
+        search = self_joining(self._search)
+        return search if search and queries.are(self._rows) else None
 
     def _graph(self, distances: np.ndarray, ids: np.ndarray, limits: np.ndarray, mode: str) -> Any:
         container = csr_array if get_config()["sparse_interface"] == "sparray" else csr_matrix
@@ -87,11 +103,17 @@ class KNearestQueries(QueryBase):
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
                 f"n_samples_fit = {self.n_samples_fit_}, n_samples = {queries.size}"
             )
-        scores, ids = queries.answer(lambda rows, _: self._search.nearest(rows, k + (X is None), self.n_jobs))
-        if X is None:
-            others = without_self(ids, np.arange(len(ids)))
-            scores, ids = scores[others].reshape(-1, k), ids[others].reshape(-1, k)
+        scores, ids = self._nearest(queries, k, with_self=X is not None)
         return (self._measure.distances(scores), ids) if return_distance else ids
+
+    def _nearest(self, queries: Queries, k: int, with_self: bool) -> tuple[np.ndarray, np.ndarray]:
+        if search := self._self_join_for(queries):
+            return search.nearest_to_own_rows(k, with_self, self.n_jobs)
+        scores, ids = queries.answer(lambda rows, _: self._search.nearest(rows, k + (not with_self), self.n_jobs))
+        if with_self:
+            return scores, ids
+        others = without_self(ids, np.arange(len(ids)))
+        return scores[others].reshape(-1, k), ids[others].reshape(-1, k)
 
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
         """Return the answer of `kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit_).
@@ -144,30 +166,43 @@ class RadiusQueries(QueryBase):
     def _within(self, X: Any, radius: Any, sort_results: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         queries = self._queries(X)
         radii = _checked_radius(self.radius if radius is None else radius, queries.size)
+        bounds = np.nextafter(self._measure.scores(radii * RADIUS_MARGIN), np.inf)
 
-        def search(rows: Rows, batch: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            found = self._pairs(rows, radii[batch])
+        def answer(batch: slice, candidates: Pairs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            found = self._inside(candidates, radii[batch])
             if X is None:
                 found = found.take(found.ids != batch.start + found.queries)
             if sort_results:
                 found = found.take(np.lexsort((found.ids, found.scores, found.queries)))
-            return self._measure.distances(found.scores), found.ids, np.bincount(found.queries, minlength=rows.shape[0])
+            counts = np.bincount(found.queries, minlength=batch.stop - batch.start)
+            return self._measure.distances(found.scores), found.ids, counts
 
-        distances, ids, counts = queries.answer(search, RADIUS_QUERIES_AT_ONCE)
+        has_one_finite_bound = bounds[0] < np.inf and (bounds == bounds[0]).all()
+        if has_one_finite_bound and (search := self._self_join_for(queries)):
+            parts = search.within_own_rows(float(bounds[0]), RADIUS_QUERIES_AT_ONCE, self.n_jobs)
+            distances, ids, counts = _joined(answer(*part) for part in parts)
+        else:
+            distances, ids, counts = queries.answer(
+                lambda rows, batch: answer(batch, self._candidates(rows, bounds[batch])), RADIUS_QUERIES_AT_ONCE
+            )
         return distances, ids, np.append(0, counts.cumsum())
 
-    def _pairs(self, queries: Rows, radii: np.ndarray) -> Pairs:
-        measure = self._measure
-        bounds = np.nextafter(measure.scores(radii * RADIUS_MARGIN), np.inf)
+    def _candidates(self, queries: Rows, bounds: np.ndarray) -> Pairs:
         if (bounds == bounds[0]).all():
-            found = self._search.within(queries, float(bounds[0]), self.n_jobs)
-        else:
-            found = Pairs.join(list(within_each(self._search, self.n_samples_fit_, queries, bounds, self.n_jobs)))
-            found = found.take(np.argsort(found.queries, kind="stable"))
+            return self._search.within(queries, float(bounds[0]), self.n_jobs)
+        found = Pairs.join(list(within_each(self._search, self.n_samples_fit_, queries, bounds, self.n_jobs)))
+        return found.take(np.argsort(found.queries, kind="stable"))
+
+    def _inside(self, found: Pairs, radii: np.ndarray) -> Pairs:
+        measure = self._measure
         # Either test alone loses rows on the boundary: sqrt(3) ** 2 < 3, and (5 ** 5) ** (1 / 5) > 5.
         inside = measure.distances(found.scores) <= radii[found.queries]
         inside |= found.scores <= measure.scores(radii)[found.queries]
         return found.take(inside)
+
+
+def _joined(parts: Iterable[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _check_mode(mode: str) -> None:

@@ -14,6 +14,7 @@ from scipy.sparse import eye_array, issparse
 from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.hooks import ordering_source
 from adaptive_index.neighbors.batching import RowError, batches
+from adaptive_index.neighbors.measures import self_join
 
 Rows = Any  # a 2-D array or a CSR matrix; the second has no len()
 PairwiseScores = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -52,9 +53,25 @@ class EngineSearch:
     def __init__(self, metric: Metric, rows: np.ndarray, allowed: np.ndarray | None = None) -> None:
         self.rows, self._allowed, self._may_be_infinite = np.asarray(rows), allowed, metric.kind == Kind.KL
         self._engine = Engine(rows.shape[1], metric, ordering_source("adaptive"))
+        self.can_join_itself = allowed is None and metric.kind in self_join.SYMMETRIC_KINDS
 
     def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         scores, ids = self._engine.search(self.rows, np.asarray(queries), k, _threads(n_jobs), self._allowed)
+        return self._checked(scores, ids)
+
+    def nearest_to_own_rows(self, k: int, with_self: bool, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return `nearest` for the rows themselves, or their k nearest others. It needs `can_join_itself`."""
+        if with_self:
+            return self._checked(*self_join.nearest_with_self(self._engine, self.rows, k, _threads(n_jobs)))
+        return self._checked(*self._engine.search_self(self.rows, k, _threads(n_jobs)))
+
+    def within_own_rows(self, bound: float, most: int, n_jobs: int | None) -> Iterator[tuple[slice, Pairs]]:
+        """Yield `within` for at most so many of the rows at a time. It needs `can_join_itself`, and a finite bound."""
+        radius = float(np.nextafter(bound, np.inf))
+        for batch, found in self_join.within_radius(self._engine, self.rows, radius, _threads(n_jobs), most):
+            yield batch, Pairs(*found)
+
+    def _checked(self, scores: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         overflowed = ids[:, -1] < 0 if self._may_be_infinite else np.isinf(scores[:, -1])
         if overflowed.any():
             raise RowError("Distances from query", int(overflowed.argmax()), "overflow float64. Scale the data down.")
@@ -78,18 +95,18 @@ class DirectionSearch:
     def __init__(self, rows: np.ndarray) -> None:
         self.rows, nonzero = rows, np.asarray(rows.any(axis=1))
         self._zero_ids = np.flatnonzero(~nonzero)
-        self._nonzero = EngineSearch(Metric(Kind.L2), rows, nonzero if len(self._zero_ids) else None)
+        self.nonzero_rows = EngineSearch(Metric(Kind.L2), rows, nonzero if len(self._zero_ids) else None)
 
     def nearest(self, queries: np.ndarray, k: int, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
         asking = queries.any(axis=1)
         if asking.all() and not len(self._zero_ids):
-            return self._nonzero.nearest(queries, k, n_jobs)
+            return self.nonzero_rows.nearest(queries, k, n_jobs)
         scores, ids = np.full((len(queries), k), RIGHT_ANGLE), np.tile(np.arange(k), (len(queries), 1))
         zero_ids = np.tile(self._zero_ids[:k], (asking.sum(), 1))
         candidates = [(np.full(zero_ids.shape, RIGHT_ANGLE), zero_ids)]
         if asking.any():
             if found := min(k, len(self.rows) - len(self._zero_ids)):
-                candidates.append(self._nonzero.nearest(queries[asking], found, n_jobs))
+                candidates.append(self.nonzero_rows.nearest(queries[asking], found, n_jobs))
             all_scores, all_ids = map(np.hstack, zip(*candidates, strict=True))
             best = np.lexsort((all_ids, all_scores))[:, :k]
             scores[asking], ids[asking] = np.take_along_axis(all_scores, best, 1), np.take_along_axis(all_ids, best, 1)
@@ -98,7 +115,8 @@ class DirectionSearch:
     def within(self, queries: np.ndarray, bound: float, n_jobs: int | None) -> Pairs:
         nonzero = queries.any(axis=1)
         asking, zero_queries = np.flatnonzero(nonzero), np.flatnonzero(~nonzero)
-        found = self._nonzero.within(queries[asking], min(bound, 4 * RIGHT_ANGLE), n_jobs)  # no score comes near that
+        finite_bound = min(bound, 4 * RIGHT_ANGLE)  # no score comes near that
+        found = self.nonzero_rows.within(queries[asking], finite_bound, n_jobs)
         found = found._replace(queries=asking[found.queries])
         if bound < RIGHT_ANGLE or not (len(zero_queries) or len(self._zero_ids)):
             return found
@@ -164,6 +182,12 @@ class PrecomputedSearch:
 
     def within(self, queries: Rows, bound: float, n_jobs: int | None) -> Pairs:
         return (self._sparse if issparse(queries) else self._dense).within(queries, bound, n_jobs)
+
+
+def self_joining(search: Search) -> EngineSearch | None:
+    """Return the search that can answer for these rows as their own queries by scoring each pair once, if any."""
+    engine_search = search.nonzero_rows if isinstance(search, DirectionSearch) else search
+    return engine_search if isinstance(engine_search, EngineSearch) and engine_search.can_join_itself else None
 
 
 def float_type(table: Rows) -> type:
