@@ -101,6 +101,7 @@ def nested_selectors(table):
     return simple + pairs + [faiss.IDSelectorTranslated(table, each) for each in translated + pairs[::7]]
 
 
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("form", ["Flat", "IDMap,Flat", "IDMap2,Flat", "IDMap,Pad32,Flat", "Pad32,IDMap2,Flat"])
 def test_every_selector_nested_too_picks_the_rows_that_it_picks_in_faiss(form):
     def outcome(module, selector):

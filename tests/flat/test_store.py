@@ -155,7 +155,7 @@ class Steps:
 class IndexLifeBesideBuilds(IndexLife):
     def __init__(self, steps, overlaps):
         super().__init__()
-        self.steps, self.overlaps = steps, overlaps
+        self.steps, self.overlaps, self.has_forked = steps, overlaps, False
 
     def count(self, event):
         self.overlaps[event] += self.preparer().is_building
@@ -183,7 +183,8 @@ class IndexLifeBesideBuilds(IndexLife):
         self.count("step")
         self.steps.advance(self.preparer(), reads)
 
-    @precondition(lambda _: hasattr(os, "fork"))
+    # A fork takes as long as thirty other steps.
+    @precondition(lambda self: hasattr(os, "fork") and not self.has_forked)
     @rule()
     def fork(self):
         def in_child():
@@ -192,6 +193,7 @@ class IndexLifeBesideBuilds(IndexLife):
             self.answers_as_the_oracle()
 
         self.count("fork")
+        self.has_forked = True
         assert succeeds_in_a_fork(in_child)
 
     @invariant()

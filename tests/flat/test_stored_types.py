@@ -35,6 +35,7 @@ from tests.flat.support import (
     with_rows,
 )
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 QT = faiss.ScalarQuantizer
 QTYPES = {"float16": QT.QT_fp16, "bfloat16": QT.QT_bf16, "uint8": QT.QT_8bit_direct, "int8": QT.QT_8bit_direct_signed}
 every_type = pytest.mark.parametrize("dtype", NARROW)

@@ -25,6 +25,8 @@ from tests.flat.support import (
     with_rows,
 )
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 # The queries' nearest rows move far away, and others move onto the queries, so any stale bound would show.
 POSITIONS = np.append(oracle.search(ROWS, QUERIES, 1)[1].ravel(), [2999, 0, 1500, 7])
 NEW = np.vstack([ROWS[:4] * 50, QUERIES])

@@ -182,7 +182,7 @@ def taxicab(a, b):
         {"metric": "cosine", "radius": 0.2},
         {"metric": "canberra", "radius": 2.5},
         {"metric": "seuclidean", "metric_params": {"V": np.arange(1.0, 6)}},
-        {"metric": taxicab, "algorithm": "brute"},
+        pytest.param({"metric": taxicab, "algorithm": "brute"}, id="callable"),
     ],
     ids=str,
 )

@@ -383,7 +383,7 @@ def test_memory_stays_linear_where_every_row_covers_its_whole_class(monkeypatch)
     X = np.random.default_rng(0).random((10_000, 2)) + 100 * y[:, None]
     CRR().fit(X[:500], y[:500])
     tracemalloc.start()
-    kept = CRR().fit(X, y).sample_indices_
+    kept = CRR(n_jobs=1).fit(X, y).sample_indices_
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert kept.tolist() == [0, 1]
