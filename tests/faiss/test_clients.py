@@ -9,7 +9,8 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
-from tests.flat.support import QUERIES, ROWS, D, is_pruned, run_python
+from tests import oracle
+from tests.flat.support import QUERIES, ROWS, D, assert_same, is_pruned, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -147,6 +148,19 @@ def test_the_manuals_example(package, tmp_path, monkeypatch):
     (example,) = (block for block in blocks if f"from {package}" in block)
     monkeypatch.chdir(tmp_path)
     exec(example, {})
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "uint8", "int8"])
+def test_narrow_tensors_are_stored_and_searched(name):
+    torch = pytest.importorskip("torch")
+    whole = np.random.default_rng(0).integers(0, 100, (50, 6))
+    rows, expected = torch.tensor(whole).to(getattr(torch, name)), oracle.search(whole, whole[:3], 4)
+    index = ai.AdaptiveFlatIndex(6, dtype=name)
+    index.add(rows)
+    assert_same(index.search(rows[:3], 4), expected)
+    assert_same(swap.knn(rows[:3], rows, 4), expected)
+    with pytest.raises(ai.InputError, match="booleans"):
+        index.remove_ids(rows[:, 0] > 50)
 
 
 def test_torch_tensors_are_answered_as_faiss_answers_them():

@@ -169,6 +169,23 @@ def test_a_mapped_layout_is_not_copied(path):
 
 
 @maps
+@pytest.mark.parametrize("form", ["Flat", "SQfp16", "IDMap,SQbf16"])
+def test_reading_a_few_mapped_rows_does_not_copy_the_rest(path, form):
+    index, ids = with_rows(swap.index_factory(D, form))
+    ai.write_index(index, path)
+    loaded = ai.read_index(path, MAPPED)
+    loaded.reconstruct_batch(ids[:1])  # an id map builds its table
+    tracemalloc.start()
+    try:
+        found = loaded.reconstruct_batch(ids[[5, 2]])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(found, index.reconstruct_batch(ids[[5, 2]]))
+    assert peak < ROWS.nbytes / 8
+
+
+@maps
 @pytest.mark.parametrize("use", [lambda index: index.add(ROWS[:0]), faiss.serialize_index], ids=["change", "faiss"])
 def test_once_its_rows_are_copied_a_mapped_index_does_not_depend_on_the_file(path, use):
     ai.write_index(filled(prepared=True), path)
