@@ -2,6 +2,9 @@
 
 Only the flat indexes, the scalar quantizers that need no training, their wrappers, and the functions that make, save or
 filter them are replaced. Every other name is faiss's own.
+
+`isinstance` against a replaced class also accepts faiss's instances, but `type(x) is` does not. The `contrib` modules
+are faiss's own, so the indexes that they make are ours only after `patch_faiss`.
 """
 
 from typing import Any as _Any

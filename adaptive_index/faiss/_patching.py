@@ -21,7 +21,7 @@ def patch_faiss() -> None:
 
     It replaces the names that `from adaptive_index import faiss` replaces. `import faiss` may come before or after,
     but a name taken earlier with `from faiss import ...` stays faiss's, and so do existing indexes. Calling it again
-    changes nothing.
+    changes nothing. A forked child inherits the patch, but a new interpreter does not.
     """
     if _TorchUtilsFinder not in sys.meta_path:
         sys.meta_path.insert(0, _TorchUtilsFinder)

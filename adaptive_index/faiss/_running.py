@@ -14,7 +14,7 @@ def run_patched(command: Sequence[str]) -> None:
     """Patch faiss, and then do in this process what `python *command` would do.
 
     Whatever the program raises passes through, `SystemExit` included. If it cannot be found, one line is printed and
-    `SystemExit(2)` is raised.
+    `SystemExit(2)` is raised. A script finds its absolute path in `sys.argv[0]`.
 
     Args:
         command: A script and its arguments, or "-m", a module and its arguments.

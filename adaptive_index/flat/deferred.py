@@ -30,6 +30,9 @@ class _Deferred:
 class IDSelectorBatch(_Deferred, faiss.IDSelectorBatch, metaclass=StandIn):
     """Selects the given ids, as `faiss.IDSelectorBatch` does, and works wherever that does.
 
+    It is cheap to make, since it builds faiss's hash set only when C++ needs it: inside another selector or one of
+    faiss's own parameter classes, but not in the swap's `SearchParameters`.
+
     Args:
         *arguments: A sequence of ids, or a count and a `faiss.swig_ptr` to that many int64 ids. They are copied.
 

@@ -29,6 +29,10 @@ def write_index(
 ) -> None:
     """Save an index of any type in faiss's format. A flat one also gets its settings and a checksum.
 
+    A symbolic link is followed, and the old file's permissions are kept. A pipe, a device or the descriptor of a file
+    with no name is written directly. A killed process can leave a hidden `.NAME.*.tmp` behind. Of the ordering only the
+    name is saved.
+
     Args:
         index: One of our indexes, or one of faiss's.
         path: A file name, whose old file is replaced only by a complete new one; a binary file object, which is written
@@ -62,6 +66,10 @@ def write_index(
 
 def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepare: bool = False) -> Any:
     """Load an index saved by us or by faiss.
+
+    If no installed plugin offers the saved ordering, the index gets the default one, with a warning. Bytes after the
+    end of a plain faiss file are ignored. A file object is never mapped, and one that cannot seek is first read into
+    memory whole. Ids are always held in memory.
 
     Args:
         path: A file name; a binary file object, which must hold one index from its present position to its end; or a

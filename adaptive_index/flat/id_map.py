@@ -22,6 +22,9 @@ from adaptive_index.flat.wrapper import Wrapper
 class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
     """Gives the rows of an index ids of the caller's choosing. Ties go to the row added first.
 
+    Selectors see the ids. As in faiss, an `IDSelectorTranslated` that is given directly to a search sees positions;
+    inside another selector, or in `remove_ids`, it sees ids and translates them once more.
+
     Args:
         index: An empty index. Unless it is one of ours, flat or behind transforms, the result is faiss's own id map.
 
@@ -44,7 +47,10 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
 
     @property
     def id_map(self) -> Any:
-        """The C++ vector of the rows' ids. `faiss.vector_to_array` copies it."""
+        """The C++ vector of the rows' ids. `faiss.vector_to_array` copies it.
+
+        Once your code has had the means to write to it, as from `data()`, each lookup of an id reads every id.
+        """
         return hand_over.watched(self._native.id_map, self._expose_ids)
 
     @id_map.setter

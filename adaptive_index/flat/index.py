@@ -37,7 +37,8 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         d: The length of a vector.
         metric: A faiss metric number. L2 (squared), inner product and L1 are pruned, and the others are not.
         ordering: Which columns to read first: a name from `orderings()`, or an object with `fit` and `scores`.
-        rotation: "pca" to rotate the layout to its principal components, None not to, or "auto" where it pays.
+        rotation: "pca" to rotate the layout to its principal components, None not to, or "auto" where it pays. Under
+            L1 it is never rotated.
         auto_prepare: Whether searches start building the fast layout once it pays. If false, only `prepare` does.
         dtype: The type in which rows are stored: "float32", "float16", "bfloat16", "uint8" or "int8", by name or as a
             numpy type. With any but the first, the index is the swap's `IndexScalarQuantizer`, and so not a

@@ -65,7 +65,8 @@ class SNN(Selector):
 
     A row covers the rows of its class to which it is nearer than any row of another class is. Finding a smallest
     cover can take exponential time, so `fit` raises `ValueError` for a class of more than 1,000 rows, and
-    `TimeoutError` if one class takes the solver more than 60 seconds. `CRR` finds a cover that may be larger.
+    `TimeoutError` if one class takes the solver more than 60 seconds. `CRR` finds a cover that may be larger. Among
+    several smallest covers, SciPy's integer programming solver chooses.
 
     Args:
         {metric arguments}

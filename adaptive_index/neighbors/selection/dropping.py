@@ -35,7 +35,8 @@ class DROP1(VotingSelector):
 class DROP2(VotingSelector):
     """Drops each row unless the training rows, kept or not, are then classified worse.
 
-    It visits first the rows that are farthest from any row of another class.
+    It visits first the rows that are farthest from any row of another class. Here and in the later DROP methods,
+    each pass measures that among the rows that are kept when it starts.
 
     Args:
         n_neighbors: The number of rows that vote.

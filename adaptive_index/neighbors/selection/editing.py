@@ -17,7 +17,7 @@ class ENN(VotingSelector):
     Args:
         n_neighbors: The number of rows that vote.
         mode: "plain" votes once, "repeated" goes on until no row is outvoted, and "all-k" holds a vote for every size
-            up to `n_neighbors`.
+            up to `n_neighbors`, each on the full table.
         {metric arguments}
     """
 

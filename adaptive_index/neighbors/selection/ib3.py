@@ -22,6 +22,9 @@ class IB3(ShufflingSelector):
     it is significantly below. Only acceptable rows classify, and only they are returned. Every row is compared with
     every kept row, so `fit` raises `ValueError` for more than 50,000 rows.
 
+    It compares Wilson score intervals, with z = 0.9 to accept a row and z = 0.7 to drop one. A row's record starts
+    empty, and the class frequencies include the row being visited. On a small table it may accept few rows, or none.
+
     Args:
         random_state: The seed of the order in which the rows are visited.
         {metric arguments}
