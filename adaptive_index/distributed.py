@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptive_index.datafiles import FileOptions, open_vectors
+from adaptive_index.datafiles.contents import Stamp, stamp
 from adaptive_index.datafiles.parts import Nearest, Part, merge, nothing_yet, rounded
-from adaptive_index.engine import Kind
+from adaptive_index.engine import BFLOAT16, STORED_TYPES, Kind
 from adaptive_index.flat.inputs import as_integer, as_vectors
 from adaptive_index.flat.scans import KINDS
 
@@ -34,19 +35,23 @@ class ShardError(RuntimeError):
 
 
 class ShardedIndex:
-    """An exact index whose rows live, as float32, on the workers of a Dask cluster.
+    """An exact index whose rows live on the workers of a Dask cluster.
 
-    The constructor returns once every shard is prepared. The workers drop the shards when the index is deleted.
+    Rows of float16, bfloat16, uint8 or int8 keep their type, and all others become float32. The constructor returns
+    once every shard is prepared. The workers drop the shards when the index is deleted.
 
     Args:
         client: A `dask.distributed.Client`.
         vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files that the workers can read.
-            Ids count the rows from 0, through the files in the order given.
+            Ids count the rows from 0, through the files in the order given. A file's own ids, metric, queries and
+            L2norm are not used.
         metric: METRIC_L2 or METRIC_INNER_PRODUCT.
         shard_rows: A file with more rows than this is cut into equal shards. An index file that stays whole keeps
-            the layout that was saved in it, if that is for the same metric.
+            the layout that was saved in it, if that is for the same metric. A text file is parsed again for each shard.
         format: The format of the files, such as "fvecs", where their names do not tell it.
         array: The array or column that holds the vectors, in files that have several.
+        header: Whether the first line of each table is a header, where that is in doubt.
+        decimal: The tables' decimal mark, "." or ",", where that is in doubt.
 
     Attributes:
         ntotal: The number of rows.
@@ -68,6 +73,8 @@ class ShardedIndex:
         shard_rows: int = 1_000_000,
         format: str | None = None,
         array: str | None = None,
+        header: bool | None = None,
+        decimal: str | None = None,
     ) -> None:
         if metric not in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT):
             raise ValueError(f"metric must be METRIC_L2 or METRIC_INNER_PRODUCT, got {metric!r}")
@@ -80,7 +87,8 @@ class ShardedIndex:
         else:
             given = [vectors] if isinstance(vectors, str | os.PathLike) else vectors
             paths = [os.path.abspath(path) for path in given]
-            self._names, self._shards = self._from_files(paths, FileOptions(format, array), shard_rows)
+            options = FileOptions(format, array, header=header, decimal=decimal)
+            self._names, self._shards = self._from_files(paths, options, shard_rows)
         keys = _keys("summary")
         summaries = dict(_results(self._names, [client.submit(_summary, s, key=next(keys)) for s in self._shards]))
         shapes, self._checksums = zip(*(summaries[i] for i in range(len(summaries))), strict=True)
@@ -124,7 +132,8 @@ class ShardedIndex:
         return rounded(best)
 
     def _from_array(self, array: dask.array.Array) -> tuple[list[str], list[Future]]:
-        if array.ndim != 2 or array.shape[1] < 1 or array.dtype.kind not in "biuf":
+        is_real = array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
+        if array.ndim != 2 or array.shape[1] < 1 or not is_real:
             raise ValueError(f"expected a 2-D array of real numbers, got shape {array.shape} of {array.dtype}")
         blocks, keys = array.rechunk({1: -1}).to_delayed().ravel(), _keys("shard")
         load = dask.delayed(_shard_of_block)
@@ -179,10 +188,10 @@ class _File(NamedTuple):
     options: FileOptions
     n: int
     d: int
-    stamp: tuple[int, int]
+    stamp: Stamp
 
     def require_unchanged(self) -> None:
-        if _stamp(self.path) != self.stamp:
+        if stamp(self.path) != self.stamp:
             raise ValueError("the file has changed since the index was made")
 
 
@@ -208,32 +217,39 @@ class _Shard:
         return _Shard.of, (rows, self.kind, self.file)
 
 
-def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
-
-
 def _describe(path: str, options: FileOptions) -> _File:
-    stamp = _stamp(path)
+    """Opening verifies the file's checksum, once for all its shards."""
+    verified = stamp(path)
     with open_vectors(path, options) as vectors:
-        return _File(path, options, len(vectors.base), vectors.base.shape[1], stamp)
+        return _File(path, options, len(vectors.base), vectors.base.shape[1], verified)
 
 
 def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
     file.require_unchanged()
-    with open_vectors(file.path, file.options) as vectors:
+    with open_vectors(file.path, file.options, file.stamp) as vectors:
         # Both ways make a copy, or the shard would follow the mapped file.
         if stop - start == file.n and vectors.layouts and vectors.layouts[0].kind == kind:
             part = Part.saved(vectors.layouts[0], mapped=False)
         else:
-            part = Part.of(np.array(vectors.base[start:stop], np.float32), kind)
+            part = Part.of(_shard_rows(vectors.base[start:stop]), kind)
     file.require_unchanged()
     return _Shard(part, kind, file).prepared()
 
 
 def _shard_of_block(block: np.ndarray, d: int, kind: Kind) -> _Shard:
     # Dask never checks a chunk against the shape and type that its array declares.
-    return _Shard.of(as_vectors(block, d, "the chunk").copy(), kind, None).prepared()
+    if np.shape(block)[1:] != (d,):
+        raise ValueError(f"the chunk has shape {np.shape(block)}, but its array has {d} columns")
+    return _Shard.of(_shard_rows(block), kind, None).prepared()
+
+
+def _shard_rows(rows: np.ndarray) -> np.ndarray:
+    """Return a copy in the rows' own type if that is narrower than float32, and otherwise as float32."""
+    rows = np.asarray(rows)
+    if rows.dtype.name == "bfloat16":  # the type that ml_dtypes adds to numpy
+        rows = rows.view(BFLOAT16)
+    is_narrow = rows.dtype in STORED_TYPES and rows.itemsize < 4
+    return np.array(rows if is_narrow else as_vectors(rows, None, "the chunk"), order="C")
 
 
 def _summary(shard: _Shard) -> tuple[tuple[int, ...], int]:

@@ -9,8 +9,10 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from faiss.contrib.vecs_io import fvecs_write
 
 import adaptive_index as ai
@@ -149,12 +151,31 @@ def test_a_whole_index_file_of_the_same_metric_keeps_its_layout(client, index_fi
     assert client.gather(sizes) == segments
 
 
-def test_a_damaged_layout_is_named(client, index_file):
+@pytest.mark.parametrize("shard_rows", [12_000, 5000])
+@pytest.mark.parametrize("place", [5000, ROWS.nbytes + 5000, -5000], ids=["rows", "ids", "layout"])
+def test_a_damaged_index_file_is_named(client, index_file, place, shard_rows):
     content = bytearray(index_file.read_bytes())
-    content[-5000] ^= 1
+    content[place] ^= 1
     index_file.write_bytes(content)
     with pytest.raises(ShardError, match=r"rows\.faiss is damaged"):
-        ShardedIndex(client, index_file)
+        ShardedIndex(client, index_file, shard_rows=shard_rows)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.uint8, np.int8])
+def test_narrow_rows_keep_their_size_and_give_the_same_bits(client, tmp_path, dtype):
+    rows = (ROWS + 2 * (dtype == np.uint8)).astype(dtype)
+    safetensors.numpy.save_file({"rows": rows}, tmp_path / "a.safetensors")
+    for vectors in (tmp_path / "a.safetensors", da.from_array(rows, chunks=(7000, 6))):
+        index = ShardedIndex(client, vectors, shard_rows=7000)
+        index._shards[0] = client.submit(pickle.loads, client.submit(pickle.dumps, index._shards[0]))
+        assert sum(client.gather(client.map(lambda shard: shard.part.rows.nbytes, index._shards))) == rows.nbytes
+        np.testing.assert_equal(index.search(QUERIES / 3, 9), oracle.search(rows.astype(np.float32), QUERIES / 3, 9))
+
+
+def test_the_options_of_a_table_reach_the_workers(client, tmp_path):
+    (tmp_path / "a.tsv").write_text("2019\t2020\n1,250\t980\n")
+    index = ShardedIndex(client, tmp_path / "a.tsv", header=True, decimal=".")
+    np.testing.assert_equal(index.search([[1250, 981]], 1), ([[1]], [[0]]))
 
 
 def test_the_client_never_opens_the_files(client, files, monkeypatch):

@@ -1,15 +1,25 @@
 """Writes exact neighbours in the formats of the benchmark collections, each with its own convention for distances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
-from adaptive_index.datafiles.contents import Rows, VectorFile, library
+from adaptive_index.datafiles.contents import VectorFile, library
+from adaptive_index.datafiles.metrics import unit_length
 from adaptive_index.datafiles.parts import Nearest, rounded
 
-_COPIED_VALUES = 2**22  # at once, from the base into an HDF5 file
+# Each benchmark suite looks the metric of an HDF5 file up under its own word, and fails on any other.
+HDF5_WORDS = {
+    "ann-benchmarks": {"l2": "euclidean", "cosine": "angular"},
+    "vibe": {"l2": "euclidean", "cosine": "cosine", "ip": "ip"},
+}
+_VALUES_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True)
@@ -30,13 +40,15 @@ class GroundTruth:
 Writer = Callable[[Path, GroundTruth], None]
 
 
-def writer_for(out: Path, file: VectorFile) -> Writer:
+def writer_for(out: Path, file: VectorFile, metric: str, hdf5_for: str | None) -> Writer:
     """Return the writer of `out`'s format. Whatever would stop it raises now, before a search that may take hours."""
     suffix = out.suffix.lower()
+    if suffix in _HDF5_SUFFIXES:
+        return _hdf5_writer(metric, hdf5_for)
     if suffix not in _WRITERS:
-        raise ValueError(f"{out}: the output must end in one of {', '.join(_WRITERS)}")
-    if _WRITERS[suffix] is _write_hdf5:
-        library("h5py", "writing HDF5")
+        raise ValueError(f"{out}: the output must end in one of {', '.join([*_WRITERS, *_HDF5_SUFFIXES])}")
+    if hdf5_for:
+        raise ValueError(f"{out}: --hdf5-for needs an output that ends in .hdf5")
     if suffix in _ID_RANGES:
         for extreme in (len(file.base) - 1,) if file.ids is None else (file.ids.min(), file.ids.max()):
             if int(extreme) not in _ID_RANGES[suffix]:
@@ -44,10 +56,19 @@ def writer_for(out: Path, file: VectorFile) -> Writer:
     return _WRITERS[suffix]
 
 
+@contextmanager
+def whole_or_not_at_all(out: Path) -> Iterator[Path]:
+    """Yield a draft that replaces `out` if the block ends well. A folder that cannot be written fails at once."""
+    with TemporaryDirectory(dir=out.parent, prefix=".adaptive-index-") as aside:
+        yield (draft := Path(aside, out.name))
+        draft.replace(out)
+
+
 def _write_npz(path: Path, truth: GroundTruth) -> None:
     distances, ids = truth.faiss_answer()
+    names: dict[str, Any] = {} if truth.file.names is None else {"names": truth.file.names}
     with path.open("wb") as stream:  # given a name, numpy would add ".npz" to one that ends in ".NPZ"
-        np.savez(stream, ids=ids, distances=distances)
+        np.savez(stream, ids=ids, distances=distances, **names)
 
 
 def _write_ivecs(path: Path, truth: GroundTruth) -> None:
@@ -63,25 +84,50 @@ def _write_bin(path: Path, truth: GroundTruth) -> None:
             stream.write(part.data)
 
 
-def _write_hdf5(path: Path, truth: GroundTruth) -> None:
-    """ann-benchmarks stores true distances, where less is nearer, and neighbours as positions in `train`."""
-    base, (scores, rows) = truth.file.base, truth.nearest
-    if truth.metric == "l2":
-        word, distances = "euclidean", np.sqrt(scores)
-    elif truth.metric == "cosine":
-        word, distances = "angular", np.clip(1 - scores, 0, 2)
-    else:
-        word, distances = "ip", -scores  # ann-benchmarks has no inner product; this is VIBE's convention
+def _hdf5_writer(metric: str, suite: str | None) -> Writer:
+    library("h5py", "writing HDF5")
+    suite = suite or next(name for name, words in HDF5_WORDS.items() if metric in words)
+    if metric not in HDF5_WORDS[suite]:
+        raise ValueError(f"{suite} has no metric {metric}")
+    return partial(_write_hdf5, suite)
+
+
+def _write_hdf5(suite: str, path: Path, truth: GroundTruth) -> None:
+    """Both suites store true distances, where less is nearer, and neighbours as positions in `train`."""
+    base, (scores, rows), is_vibe = truth.file.base, truth.nearest, suite == "vibe"
+    # Narrow types are widened, or the suites' own distances would wrap around. VIBE takes no float64.
+    test = truth.queries.astype(np.float32) if is_vibe else truth.queries
+    dtype = np.float32 if is_vibe else base.floats(0, 0).dtype
+    sums, step = np.zeros(len(test)), max(1, _VALUES_AT_ONCE // max(base.shape[1], len(test) * is_vibe))
     with library("h5py", "writing HDF5").File(path, "w") as file:
-        file.attrs.update(type="dense", distance=word, dimension=base.shape[1], point_type="float")
-        file["test"], file["neighbors"], file["distances"] = truth.queries, rows, np.where(rows < 0, np.inf, distances)
-        _copy(base, file.create_dataset("train", base.shape, base.dtype))
+        file.attrs.update(type="dense", distance=HDF5_WORDS[suite][truth.metric])
+        file.attrs.update(dimension=base.shape[1], point_type="float")
+        file["test"], file["neighbors"] = test, rows
+        file["distances"] = np.where(rows < 0, np.inf, _true_distances(scores, truth.metric))
+        train = file.create_dataset("train", base.shape, dtype)
+        for start in range(0, len(base), step):
+            train[start : start + step] = chunk = base.floats(start, start + step)
+            if is_vibe:
+                sums += _true_distances(_all_scores(test, chunk, truth.metric), truth.metric).sum(axis=1)
+        if is_vibe:
+            file["avg_distances"] = sums / len(base)  # VIBE's export of results reads it
 
 
-def _copy(base: Rows, target: np.ndarray) -> None:
-    step = max(1, _COPIED_VALUES // base.shape[1])
-    for start in range(0, len(base), step):
-        target[start : start + step] = base[start : start + step]
+def _true_distances(scores: np.ndarray, metric: str) -> np.ndarray:
+    if metric == "l2":
+        return np.sqrt(scores)
+    return np.clip(1 - scores, 0, 2) if metric == "cosine" else -scores
+
+
+def _all_scores(queries: np.ndarray, rows: np.ndarray, metric: str) -> np.ndarray:
+    """By a matrix product, which is exact enough for an average."""
+    if metric == "cosine":
+        return unit_length(queries) @ unit_length(rows).T
+    if metric == "ip":
+        return queries.astype(np.float64) @ rows.T
+    centre = rows[0].astype(np.float64)  # or far from the origin the squares would cancel
+    queries, rows = queries - centre, rows - centre
+    return np.maximum((queries**2).sum(axis=1)[:, None] + (rows**2).sum(axis=1) - 2 * queries @ rows.T, 0)
 
 
 _WRITERS: dict[str, Writer] = {
@@ -89,8 +135,7 @@ _WRITERS: dict[str, Writer] = {
     ".ivecs": _write_ivecs,
     ".bin": _write_bin,
     ".ibin": _write_bin,
-    ".hdf5": _write_hdf5,
-    ".h5": _write_hdf5,
 }
+_HDF5_SUFFIXES = (".hdf5", ".h5")
 # The largest uint32 is the -1 of a missing neighbour.
 _ID_RANGES = {".ivecs": range(-(2**31), 2**31), ".bin": range(2**32 - 1), ".ibin": range(2**32 - 1)}

@@ -1,4 +1,4 @@
-"""Formats that store whole arrays: numpy's .npy and .npz, HDF5 and safetensors."""
+"""Formats that store whole arrays: numpy's .npy and .npz, and HDF5."""
 
 import math
 import zipfile
@@ -10,10 +10,12 @@ import numpy as np
 
 from adaptive_index.datafiles.contents import Contents, Request, StoredArray, library, require_size
 
+_READ_BYTES = 1 << 18
+
 
 def read_npy(request: Request) -> Contents:
     with request.path.open("rb") as file:
-        shape, _, dtype = _npy_header(file, request.path.stat().st_size)
+        shape, _, dtype = npy_header(file, request.path.stat().st_size)
     mapped = cache(partial(np.load, request.path, mmap_mode="r"))
     return Contents({"": StoredArray(shape, dtype, lambda start, stop: mapped()[start:stop])})
 
@@ -34,7 +36,7 @@ def read_npz(request: Request) -> Contents:
 
 
 def _streamed(file: IO[bytes], size: int) -> StoredArray:
-    shape, by_columns, dtype = _npy_header(file, size)
+    shape, by_columns, dtype = npy_header(file, size)
     body, row_bytes = file.tell(), math.prod(shape[1:]) * dtype.itemsize
 
     def read(start: int, count: int) -> np.ndarray:
@@ -48,10 +50,16 @@ def _streamed(file: IO[bytes], size: int) -> StoredArray:
             return whole()[start:stop]
         return read(start, stop - start).reshape(stop - start, *shape[1:])
 
-    return StoredArray(shape, dtype, fetch)
+    def verify() -> None:
+        """zipfile compares the checksum only once it has read all of a member in order."""
+        file.seek(0)
+        while file.read(_READ_BYTES):
+            pass
+
+    return StoredArray(shape, dtype, fetch, verify=verify)
 
 
-def _npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
+def npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
     first_version = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
     try:
@@ -89,28 +97,3 @@ def _data_set(name: str, data: Any) -> StoredArray:
         return data
 
     return StoredArray(data.shape or (), data.dtype, lambda start, stop: written()[start:stop])
-
-
-def read_safetensors(request: Request) -> Contents:
-    safetensors = library("safetensors", "reading safetensors")
-    file = request.handles.enter_context(safetensors.safe_open(request.path, "np"))
-    return Contents({name: _tensor(file.get_slice(name)) for name in file.keys()})  # noqa: SIM118 (it is no dict)
-
-
-def _tensor(tensor: Any) -> StoredArray:
-    code = tensor.get_dtype()
-
-    def fetch(start: int, stop: int) -> np.ndarray:
-        if code == "BF16":
-            library("ml_dtypes", "reading bfloat16")  # importing it adds the type to numpy
-        return tensor[start:stop]
-
-    wide = {
-        "F64": np.float64,
-        "I64": np.int64,
-        "U64": np.uint64,
-        "I32": np.int32,
-        "U32": np.uint32,
-        "C64": np.complex64,
-    }
-    return StoredArray(tuple(tensor.get_shape()), np.dtype(wide.get(code, np.float32)), fetch)

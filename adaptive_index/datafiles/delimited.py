@@ -1,191 +1,164 @@
-"""CSV and TSV. A vector is a row's columns of numbers, or one cell that holds a list such as "[0.1, 0.2]"."""
+"""CSV and TSV. `csv` makes the cells, and `columns` says which of them are the vector."""
 
 import csv
-import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from itertools import dropwhile, islice
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import dropwhile, islice, product
 
 import numpy as np
 
-from adaptive_index.datafiles.contents import Contents, Request
-from adaptive_index.datafiles.text import SAMPLE_LINES, Line, is_integer, is_number, matrix, open_text
+from adaptive_index.datafiles.cells import DecimalMarks, Holds, holds, is_number, items_of, split_items
+from adaptive_index.datafiles.columns import Column, columns_of, has_header, named, spans, vector_columns
+from adaptive_index.datafiles.contents import Contents, Request, StoredArray, listed
+from adaptive_index.datafiles.text import ONE_HEADER_LINE, SAMPLE_LINES, Line, matrix, open_text
 
-_DELIMITERS = "\t;, "  # the earlier ones first, since the later ones also occur inside cells
-# Names of columns that describe a row and are no coordinates of it. pandas leaves its index unnamed.
-_LABEL_NAME = re.compile(r"(.*[_ ])?(id|idx|index|label|class|target)|unnamed: \d+|", re.IGNORECASE)
-_PREAMBLE = ("# ", "sep=")  # comments, such as numpy.savetxt's header, and Excel's hint at the delimiter
-_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
-_FEWEST_TO_COUNT = 8  # so many values that count up by one are names or ids, and no coincidence
-
-
-_Kind = Literal["numbers", "lists", "text", "nothing"]
+_SEPARATORS = "\t;, "  # the earlier ones first, since the later ones also occur inside cells
+_PREAMBLE = ("# ", "sep=")  # comments, such as numpy.savetxt's header, and Excel's hint at the separator
+_LONGEST_CELL = 2**31 - 1
 
 
-@dataclass(frozen=True, eq=False)
-class _Column:
-    position: int
-    name: str  # in a file without a header, its number from 1
-    holds: _Kind
-    sample: Sequence[str]
-
-
-def read_table(usual_delimiter: str, request: Request) -> Contents:
-    delimiter = _delimiter(request, usual_delimiter)
-    columns, has_header = _columns(list(islice(_lines(request, delimiter), SAMPLE_LINES)), request)
-    named = _named(columns, request.array)
-    chosen = named or _vector_columns(columns, has_header)
-    values = _values_of(chosen)
-
-    def vectors() -> Iterator[Line]:
-        for number, cells in islice(_lines(request, delimiter), int(has_header), None):
-            if len(cells) != len(columns):
-                raise ValueError(f"line {number} has {len(cells)} cells, but the first line has {len(columns)}")
-            yield number, values(number, cells)
-
-    stored = matrix(vectors(), np.float64)
-    if has_header:
-        stored = replace(stored, columns=tuple(column.name for column in chosen))
-    if request.array and named:
+def read_table(usual_separator: str, request: Request) -> Contents:
+    table = _Table(request, _separator(request, usual_separator))
+    wanted = named(table.columns, request.array) if request.array else []
+    chosen = wanted or vector_columns(table.columns, table.has_header)
+    stored = replace(
+        table.read(chosen, by_rule=not wanted),
+        columns=tuple(column.name for column in chosen) if table.has_header else (),
+    )
+    if request.array and wanted:
         return Contents({request.array: stored})
-    if left_out := [column.name for column in columns if column.name and column not in chosen]:
-        warnings.warn(f"{request.path}: left out the columns {left_out}; --array chooses others", stacklevel=2)
-    return Contents({chosen[0].name + f" to {chosen[-1].name}" * (len(chosen) > 1): stored})
+    taken = set(chosen)
+    if left_out := [column.name for column in table.columns if column.name and column not in taken]:
+        warnings.warn(
+            f"{request.path}: left out the columns [{listed(left_out)}]; --array chooses others", stacklevel=2
+        )
+    return Contents({spans(chosen): stored})
 
 
-def _columns(sample: list[Line], request: Request) -> tuple[list[_Column], bool]:
-    """Tell from the first lines what each column holds, and whether the first line is a header."""
-    if not sample:
-        raise ValueError("the file holds no vectors")
-    first, body = sample[0][1], [cells for _, cells in sample[1:]]
-    if not any(first[1:]) and not is_number(first[0]) and any(sum(map(bool, cells)) > 1 for cells in body):
-        raise ValueError(f"line {sample[0][0]} holds only {first[0][:40]!r}; remove any title above the table")
-    below = [[cells[i] for cells in body or [first] if i < len(cells)] for i in range(len(first))]
-    kinds = list(map(_kind, below))
-    has_header = bool(body) and _is_header(sample[0], below, kinds, request)
-    columns = []
-    for i, (cell, kind) in enumerate(zip(first, kinds, strict=True)):
-        if has_header or (kind == "nothing" and not cell.strip()):
-            name = cell.strip() or (str(i + 1) if i and kind != "nothing" else "")
-            columns.append(_Column(i, name, kind, below[i]))
-        else:
-            columns.append(_Column(i, str(i + 1), "numbers" if kind == "nothing" else kind, [cell, *below[i]]))
-    return columns, has_header
-
-
-def _lines(request: Request, delimiter: str) -> Iterator[Line]:
-    """Yield the lines that hold anything. Empty cells count as a row only if more rows follow."""
-    empty: list[Line] = []
+def _lines(request: Request, separator: str, has_quotes: bool = True) -> Iterator[Line]:
+    """Yield the cells of each line below the preamble, but for blank lines."""
+    csv.field_size_limit(_LONGEST_CELL)  # a document or a long vector passes the default
     with open_text(request) as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-        for cells in dropwhile(lambda cells: not cells or cells[0].startswith(_PREAMBLE), reader):
-            if delimiter in ";\t":  # where a comma is the decimal sign, spreadsheets separate cells with these
-                cells = [_with_decimal_point(cell) if "," in cell else cell for cell in cells]
-            if any(map(str.strip, cells)):
-                yield from empty
-                empty.clear()
-                yield reader.line_num, cells
-            elif len(cells) > 1 and delimiter != " ":
-                empty.append((reader.line_num, cells))
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, quotechar='"' if has_quotes else None)
+        for cells in dropwhile(lambda cells: _is_empty(cells) or cells[0].startswith(_PREAMBLE), reader):
+            if not _is_empty(cells) or (len(cells) > 1 and separator != " "):
+                yield reader.line_num, cells if has_quotes else [cell.strip('"') for cell in cells]
 
 
-def _with_decimal_point(cell: str) -> str:
-    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+def _is_empty(cells: Sequence[str]) -> bool:
+    return not any(map(str.strip, cells))
 
 
-def _delimiter(request: Request, usual: str) -> str:
-    """Return the first delimiter that splits most of the first lines."""
-    for delimiter in _DELIMITERS:
-        splits = [len(cells) > 1 for _, cells in islice(_lines(request, delimiter), SAMPLE_LINES)]
-        if sum(splits) > 0.75 * len(splits):
-            return delimiter
+def _separator(request: Request, usual: str) -> str:
+    """Return the first separator under which most of the first lines show a list, or a number beside another cell."""
+
+    def shows_values(cells: Sequence[str]) -> bool:
+        return any(holds(cell) == Holds.LISTS or (len(cells) > 1 and is_number(cell)) for cell in cells)
+
+    for separator, has_quotes in [("\t", False), *product(_SEPARATORS, [True])]:
+        first, *others = [cells for _, cells in _sample(_lines(request, separator, has_quotes))] or [[]]
+        shown = [len(cells) == len(first) and shows_values(cells) for cells in others or [first]]
+        if 2 * sum(shown) > len(shown):
+            return separator
     return usual
 
 
-def _kind(cells: Sequence[str]) -> _Kind:
-    """Judge by most cells, so that a bad cell among numbers is an error and does not cost the whole column."""
-    filled = [cell for cell in map(str.strip, cells) if cell]
-    if not filled:
-        return "nothing"
-    if 2 * sum(bool(re.match(r"\[\s*[-+.\d]", cell)) for cell in filled) >= len(filled):
-        return "lists"
-    words = sum(not is_number(cell) and any(map(str.isalpha, cell)) for cell in filled)
-    return "text" if 2 * words > len(filled) else "numbers"
+def _sample(lines: Iterator[Line]) -> list[Line]:
+    return list(islice((line for line in lines if not _is_empty(line[1])), SAMPLE_LINES))
 
 
-def _is_header(line: Line, below: Sequence[Sequence[str]], kinds: Sequence[_Kind], request: Request) -> bool:
-    number, first = line
-    if "lists" in kinds:
-        return any(kind == "lists" and "[" not in cell for cell, kind in zip(first, kinds, strict=True))
-    over_numbers = {i: cell.strip() for i, cell in enumerate(first) if kinds[i] == "numbers"}
-    numbers = {i: cell for i, cell in over_numbers.items() if is_number(cell)}
-    if not numbers:
-        return any(over_numbers.values())
-    # Columns are often named by their numbers, as pandas names them when it is given no names.
-    start = _start_of_count(list(numbers.values()))
-    if start is None:
-        return False
-    if any(map(_LABEL_NAME.fullmatch, over_numbers.values())):
+def _has_quotes(request: Request, separator: str) -> bool:
+    """Most writers of TSV quote nothing. So where every line has the same number of tabs, a quote is only a letter."""
+    if separator != "\t":
         return True
-    is_long = len(numbers) >= _FEWEST_TO_COUNT
-    if start == 1 and not is_long:
-        return False
-    if any(is_integer(cell) for i in numbers for cell in below[i][:1]):
-        raise ValueError(
-            f"line {number} counts up from {start}, so it could be a header or a vector; "
-            "give the file a header of names, such as x0,x1"
-        )
-    if not is_long:
-        warnings.warn(f"{request.path}: took line {number}, which counts up from 0, for a header", stacklevel=2)
-    return True
+    widths = {len(cells) for _, cells in _lines(request, separator, has_quotes=False)}
+    return len(widths) > 1 or widths == {1}
 
 
-def _start_of_count(cells: Sequence[str]) -> int | None:
-    """Return 0 or 1 if the cells count up from there."""
-    starts = (start for start in (0, 1) if all(cell.strip() == str(n) for n, cell in enumerate(cells, start)))
-    return next(starts, None)
+class _Table:
+    """A table's columns, as its first lines show them."""
+
+    def __init__(self, request: Request, separator: str) -> None:
+        self._request, self._separator = request, separator
+        self._has_quotes = _has_quotes(request, separator)
+        sample = _sample(self._lines())
+        if not sample:
+            raise ValueError("the file holds no vectors")
+        self._first_line, first = sample[0]
+        self._width = len(first)
+        self._require_no_title(sample)
+        self.has_header = has_header(sample) if request.header is None else request.header
+        if self.has_header and len(sample) == 1:
+            raise ValueError("the file holds a header, but no vectors")
+        self.columns = columns_of(first, sample[1:]) if self.has_header else columns_of(None, sample)
+
+    def read(self, chosen: Sequence[Column], by_rule: bool) -> StoredArray:
+        is_list = len(chosen) == 1 and chosen[0].holds in (Holds.LISTS, Holds.FIGURES)
+        marks = DecimalMarks(self._request.decimal, comma_is_likely=self._separator == ";")
+        judged = {column.position for column in self.columns if column.holds != Holds.NOTHING}
+        blank_so_far = sorted(set(range(self._width)) - judged) if by_rule and not is_list else []
+        last: Line = (0, ())
+
+        def vectors() -> Iterator[Line]:
+            nonlocal last
+            for last in self._rows(chosen):
+                line, cells = last
+                if late := [position + 1 for position in blank_so_far if is_number(cells[position])]:
+                    raise ValueError(
+                        f"line {line} has the first number of column {late[0]}; choose columns with --array"
+                    )
+                values = [cells[column.position] for column in chosen]
+                yield line, _items(line, values[0], chosen[0]) if is_list else marks.with_points(line, values)
+
+        stored = matrix(vectors(), np.float64)
+        marks.require_no_doubt()
+        _require_no_total(last, stored.fetch(0, stored.shape[0]))
+        return stored
+
+    def _lines(self) -> Iterator[Line]:
+        return _lines(self._request, self._separator, self._has_quotes)
+
+    def _rows(self, chosen: Sequence[Column]) -> Iterator[Line]:
+        empty_line, previous_line = 0, self._first_line
+        for line, cells in islice(self._lines(), int(self.has_header), None):
+            if _is_empty(cells):
+                empty_line = empty_line or line
+                continue
+            # With an id or a text beside it, a vector that is missing would not leave its line empty.
+            if empty_line and len(chosen) == len(self.columns):
+                raise ValueError(f"line {empty_line} is an empty row or has missing values; delete it or fill it")
+            if len(cells) != self._width:
+                raise ValueError(f"line {line} has {len(cells)} cells, but the first line has {self._width}")
+            if line != previous_line + 1 and self._holds_several_rows(cells, chosen):
+                raise ValueError(f'the rows up to line {line} are joined by a stray quote; write " in a text as ""')
+            previous_line = line
+            yield line, cells
+
+    def _holds_several_rows(self, cells: Sequence[str], chosen: Sequence[Column]) -> bool:
+        parts = [text.split(self._separator) for text in self._separator.join(cells).split("\n")]
+        whole = [part for part in parts if len(part) == self._width]
+        return sum(all(holds(part[column.position]) == column.holds for column in chosen) for part in whole) > 1
+
+    def _require_no_title(self, sample: Sequence[Line]) -> None:
+        """A spreadsheet pads a title with empty cells, so that it looks like a header with few names."""
+        (line, first), most = sample[0], max(sum(map(bool, cells)) for _, cells in sample)
+        is_text = holds(first[0]) == Holds.TEXT
+        if is_text and most > 1 and not any(first[max(1, most // 2) :]):
+            raise ValueError(
+                f"line {line} holds only {listed(list(filter(None, first)))}; remove any title above the table"
+            )
 
 
-def _named(columns: list[_Column], patterns: str | None) -> list[_Column]:
-    """Return the columns that a name, or names and patterns between commas, pick, unless one picks nothing."""
-    if exact := [column for column in columns if column.name == patterns]:
-        return exact
-    filled = [column for column in columns if column.holds != "nothing"]
-    picks = [[c for c in filled if fnmatchcase(c.name, pattern.strip())] for pattern in (patterns or "").split(",")]
-    positions = {column.position for pick in picks for column in pick} if patterns and all(picks) else set()
-    return [column for column in columns if column.position in positions]
+def _items(line: int, cell: str, column: Column) -> list[str]:
+    items = items_of(cell) if column.holds == Holds.LISTS else split_items(cell)
+    if items is None:
+        raise ValueError(f"line {line} has no whole list in column {column.name!r}" + ONE_HEADER_LINE * (line < 3))
+    return items
 
 
-def _vector_columns(columns: list[_Column], has_header: bool) -> list[_Column]:
-    lists = [column for column in columns if column.holds == "lists"]
-    if len(lists) > 1:
-        raise ValueError(f"{[column.name for column in lists]} could each hold the vectors; choose one with --array")
-    if lists:
-        return lists
-    numbers = [column for column in columns if column.holds == "numbers" and not _LABEL_NAME.fullmatch(column.name)]
-    if not numbers:
-        raise ValueError("no column holds numbers; expected UTF-8 text with one vector a line")
-    cells = numbers[0].sample
-    if not has_header and len(numbers) > 1 and len(cells) >= _FEWEST_TO_COUNT and _start_of_count(cells) is not None:
-        raise ValueError(
-            f"column {numbers[0].name} counts the rows, so it could hold ids or coordinates; give the file a header "
-            "that names it id, or keep it with --array '*'"
-        )
-    return numbers
-
-
-def _values_of(chosen: list[_Column]) -> Callable[[int, Sequence[str]], Sequence[str]]:
-    positions = [column.position for column in chosen]
-
-    def listed(number: int, cells: Sequence[str]) -> Sequence[str]:
-        cell = cells[positions[0]].strip()
-        if not (cell.startswith("[") and cell.endswith("]")):
-            raise ValueError(f"line {number} has no whole list in column {chosen[0].name!r}")
-        return cell[1:-1].split("," if "," in cell else None)
-
-    if len(chosen) == 1 and chosen[0].holds == "lists":
-        return listed
-    return lambda number, cells: [cells[position] for position in positions]
+def _require_no_total(last: Line, vectors: np.ndarray) -> None:
+    line, cells = last
+    is_named_so = any(cell.strip().lower() in ("total", "totals", "grand total", "sum") for cell in cells)
+    if is_named_so and np.isclose(vectors[-1], vectors[:-1].sum(axis=0), rtol=1e-3).any():
+        raise ValueError(f"line {line} is a row of totals; delete it")

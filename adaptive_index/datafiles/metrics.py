@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from adaptive_index.engine import Kind
+
 METRICS = ("l2", "ip", "cosine")
 # The words of ann-benchmarks and VIBE. "normalized" is the cosine of vectors that are stored with unit length.
 _SYNONYMS = {"euclidean": "l2", "dot": "ip", "angular": "cosine", "normalized": "cosine"}
@@ -18,6 +20,11 @@ def chosen_metric(asked: str | None, of_file: str | None) -> str:
         whose = "unknown metric" if asked else "cannot serve the file's metric"
         raise ValueError(f"{whose} {word!r}; give one of {', '.join(METRICS)} as the metric")
     return metric
+
+
+def kind_of(metric: str) -> Kind:
+    """A cosine is the inner product of rows of `unit_length`."""
+    return Kind.L2 if metric == "l2" else Kind.INNER_PRODUCT
 
 
 def unit_length(rows: np.ndarray) -> np.ndarray:

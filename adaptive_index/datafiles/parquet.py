@@ -16,7 +16,8 @@ def read_parquet(request: Request) -> Contents:
     from pyarrow import types
 
     def holds_vectors(kind: Any) -> bool:
-        is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+        lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
+        is_list = any(test(kind) for test in (*lists, types.is_list_view, types.is_large_list_view))
         return is_list and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type))
 
     # Without the first two options, each row group is loaded whole.
@@ -46,8 +47,13 @@ class _Column:
             raise ValueError(f"the footer promises {file.metadata.num_rows} rows, but the row groups hold {n}")
         first_row = next(file.iter_batches(1, columns=[name]), None)
         self._d = 0 if first_row is None else len(first_row.column(0).cast(kind)[0].values or ())
-        self.stored = StoredArray((n, self._d), np.dtype(kind.value_type.to_pandas_dtype()), self._fetch)
+        dtype = np.dtype(kind.value_type.to_pandas_dtype())
+        self.stored = StoredArray((n, self._d), dtype, self._fetch, verify=self._require_first_row)
         self._enter(0)
+
+    def _require_first_row(self) -> None:
+        if self._group_starts[-1] and not self._d:
+            raise ValueError(f"row 0 of {self._name!r} is null or an empty list")
 
     def _enter(self, group: int) -> None:
         groups = range(group, self._file.num_row_groups)
@@ -69,7 +75,9 @@ class _Column:
             self._batch = self._matrix(next(self._batches).column(0).cast(self._kind))
 
     def _matrix(self, lists: Any) -> np.ndarray:
-        lengths = lists.value_lengths().fill_null(0).to_numpy()
+        if lists.null_count:
+            raise ValueError(f"row {self._start + lists.is_null().index(True).as_py()} of {self._name!r} is null")
+        lengths = lists.value_lengths().to_numpy()
         if len(odd := np.flatnonzero(lengths != self._d)):
             row = self._start + odd[0]
             raise ValueError(f"row {row} of {self._name!r} has {lengths[odd[0]]} values, but row 0 has {self._d}")

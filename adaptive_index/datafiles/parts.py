@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import faiss
 import numpy as np
 
-from adaptive_index.datafiles.contents import SavedLayout, blaming
+from adaptive_index.datafiles.contents import SavedLayout, blaming, stamp
+from adaptive_index.datafiles.flat_index import mapped_index
 from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import read_index, scans
@@ -32,10 +32,13 @@ class Part(NamedTuple):
 
     @classmethod
     def saved(cls, layout: SavedLayout, mapped: bool) -> "Part":
-        """Return all the rows of an index file, prepared as they were when it was written."""
+        """Return all the rows of an index file, prepared as they were when it was written.
+
+        Opening the file has verified its checksum, so it must not have changed since.
+        """
         with blaming(str(layout.path)):
-            store = read_index(layout.path, faiss.IO_FLAG_MMAP if mapped else 0)._store
-            if store.rows().shape != layout.shape or scans.KINDS.get(store.flat.metric_type) != layout.kind:
+            store = (mapped_index(layout.path) if mapped else read_index(layout.path))._store
+            if stamp(layout.path) != layout.stamp:
                 raise ValueError("the file has changed since it was opened")
         return cls(store.rows(), store.engine(), store)
 

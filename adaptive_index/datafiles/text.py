@@ -12,6 +12,7 @@ from adaptive_index.datafiles.contents import Request, StoredArray
 Line = tuple[int, Sequence[str]]  # its number from 1, and its cells
 
 SAMPLE_LINES = 100  # the lines from which the layout of a file is told
+ONE_HEADER_LINE = "; only one line of names may stand above the vectors"
 
 
 def open_text(request: Request) -> IO[str]:
@@ -19,7 +20,7 @@ def open_text(request: Request) -> IO[str]:
     return request.path.open(encoding="utf-8-sig", errors="replace")
 
 
-def is_number(cell: str) -> bool:
+def is_float(cell: str) -> bool:
     try:
         float(cell)
     except ValueError:
@@ -46,8 +47,9 @@ def matrix(lines: Iterable[Line], dtype: DTypeLike) -> StoredArray:
             try:
                 yield list(map(float, cells))
             except ValueError:
-                cell = next(cell for cell in cells if not is_number(cell))
+                cell = next(cell for cell in cells if not is_float(cell))
                 problem = f"{cell[:40]!r}, which is not a number" if cell.strip() else "a missing value"
-                raise ValueError(f"line {number} has {problem}") from None
+                is_all_text = number == first[0] and not any(map(is_float, cells))
+                raise ValueError(f"line {number} has {problem}" + ONE_HEADER_LINE * is_all_text) from None
 
     return StoredArray.slicing(np.fromiter(vectors(), np.dtype((dtype, (d,)))))

@@ -11,7 +11,7 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adaptive_index.datafiles import FileOptions, open_base, open_queries
+from adaptive_index.datafiles import FileOptions, VectorFile, open_base, open_queries
 from adaptive_index.datafiles.contents import require_same_order
 from adaptive_index.datafiles.joining import name_of
 from adaptive_index.datafiles.metrics import chosen_metric, unit_length
@@ -26,16 +26,23 @@ USUAL_QUERIES = 1000
 
 @dataclass(frozen=True)
 class Workload:
-    """Finite float32 vectors. Under "cosine" they have unit length and are ranked by inner product."""
+    """Finite float32 vectors. Under "cosine" they have unit length and are ranked by inner product.
+
+    `files_read` has a line for each array that came from a file.
+    """
 
     name: str
     base: np.ndarray
     queries: np.ndarray
     metric: str
+    files_read: tuple[str, ...] = ()
 
     @property
     def faiss_metric(self) -> int:
         return faiss.METRIC_L2 if self.metric == "l2" else faiss.METRIC_INNER_PRODUCT
+
+    def conditions(self) -> dict[str, Any]:
+        return {"data": self.name, "rows": len(self.base), "d": self.base.shape[1], "metric": self.metric}
 
     def __str__(self) -> str:
         n, d = self.base.shape
@@ -49,24 +56,28 @@ def load_workload(
     count = as_integer(queries, "the number of queries", 1) if isinstance(queries, numbers.Integral) else None
     paths = _paths(data)
     name = name_of(paths) if paths else "vectors"
-    query_columns: tuple[str, ...] = ()
     given: Any = None if count else queries
+    query_file = None
     if isinstance(queries, str | os.PathLike):
         options, query_options = options.divided(paths, queries)
-        with open_queries(queries, query_options) as rows:
-            given, query_columns = rows[:], rows.stored.columns
-    base, own_queries, own_metric, columns = _gather(paths, count, options) if paths else (data, None, None, ())
-    require_same_order(query_columns, "the file of queries", columns, name)
-    metric = chosen_metric(metric, own_metric)
+        with open_queries(queries, query_options) as query_file:
+            given = query_file.floats()
+    base, own_queries, file = _gather(paths, count, options) if paths else (data, None, None)
+    if file and query_file is not None:
+        require_same_order(query_file.stored.columns, "the file of queries", file.base.stored.columns, name)
+    metric = chosen_metric(metric, file.metric if file else None)
     base = _checked(base, name, metric)
     if given is not None:
         probes = _checked(np.reshape(given, (1, -1)) if np.ndim(given) == 1 else given, "the queries", metric)
+        probes = file.as_searched(probes) if file else probes
     elif own_queries is not None:
         probes = _checked(own_queries, f"the queries of {name}", metric)
+        query_file = file.queries if file else None
     else:
         base, probes = _hold_out(base, count or min(USUAL_QUERIES, max(1, len(base) // 10)))
     require_same_width(base.shape[1], probes.shape[1])
-    return Workload(name, base, probes, metric)
+    arrays = (file.base if file else None, query_file)
+    return Workload(name, base, probes, metric, tuple(str(rows) for rows in arrays if rows is not None))
 
 
 def require_same_width(of_base: int, of_queries: int) -> None:
@@ -82,15 +93,16 @@ def _paths(data: Any) -> list[FileName]:
 
 def _gather(
     paths: list[FileName], count: int | None, options: FileOptions
-) -> tuple[Any, np.ndarray | None, str | None, tuple[str, ...]]:
+) -> tuple[np.ndarray, np.ndarray | None, VectorFile | None]:
+    """Return the rows, their own queries, and the closed file that they came from."""
     if len(paths) == 1:
         if isinstance(paths[0], str) and paths[0] in datasets.NAMES:
-            return *datasets.load(paths[0], queries=count), None, ()
+            return *datasets.load(paths[0], queries=count), None
         if not Path(paths[0]).exists():
             raise FileNotFoundError(f"{paths[0]}: no such file, nor a built-in set ({', '.join(datasets.NAMES)})")
     with open_base(paths, options) as file:
-        queries = file.queries[: count or USUAL_QUERIES] if file.queries else None
-        return file.base[:], queries, file.metric, file.base.stored.columns
+        queries = file.queries.floats(0, count or USUAL_QUERIES) if file.queries else None
+        return file.base.floats(), queries, file
 
 
 def _checked(vectors: Any, name: str, metric: str) -> np.ndarray:

@@ -1,3 +1,4 @@
+import json
 import struct
 import sys
 
@@ -14,6 +15,7 @@ from faiss.contrib import vecs_io
 
 import adaptive_index as ai
 from adaptive_index.datafiles import FileOptions, open_base, open_queries, open_vectors
+from adaptive_index.engine import BFLOAT16, widened
 
 ROWS = np.random.default_rng(0).integers(0, 100, (40, 6)).astype(np.float32)
 
@@ -49,9 +51,11 @@ def write_ours(path, rows):
     ai.write_index(index, path)
 
 
-def write_parquet(kind):
+def write_parquet(kind, built_as=None):
     def write(path, rows):
-        table = pa.table({"text": ["a"] * len(rows), "vector": pa.array(rows.tolist()).cast(kind)})
+        table = pa.table(
+            {"text": ["a"] * len(rows), "vector": pa.array(rows.tolist(), built_as).cast(kind or built_as)}
+        )
         pq.write_table(table, path, row_group_size=9)
 
     return write
@@ -74,6 +78,18 @@ def write_nested_hdf5(path, rows):
 def write_word2vec(path, rows):
     lines = [f"word{i} " + "".join(f"{value:f} " for value in row) for i, row in enumerate(rows)]
     path.write_text("\n".join([f"{len(rows)} {rows.shape[1]}", *lines, ""]))
+
+
+def write_binary_word2vec(line_end):
+    def write(path, rows):
+        records = (f"wört{i} ".encode() + row.astype("<f4").tobytes() + line_end for i, row in enumerate(rows))
+        path.write_bytes(f"{len(rows)} {rows.shape[1]}\n".encode() + b"".join(records))
+
+    return write
+
+
+def write_json_lines(record):
+    return lambda path, rows: path.write_text("".join(json.dumps(record(row)) + "\n" for row in rows.tolist()))
 
 
 WRITERS = {
@@ -103,16 +119,31 @@ WRITERS = {
     "half.safetensors": write_safetensors(np.float16),
     "brain.safetensors": write_safetensors(ml_dtypes.bfloat16),
     "wide.safetensors": write_safetensors(np.float64),
+    "view.parquet": write_parquet(None, pa.list_view(pa.float32())),
+    "large view.parquet": write_parquet(None, pa.large_list_view(pa.float32())),
     "a.vec": write_word2vec,
+    "word2vec as text.bin": write_word2vec,
+    "word2vec.bin": write_binary_word2vec(b"\n"),
+    "gensim.bin": write_binary_word2vec(b""),
+    "objects.jsonl": write_json_lines(lambda row: {"n": 3, "tags": ["a"], "embedding": row}),
+    "lists.ndjson": write_json_lines(list),
     "index.faiss": write_faiss,
     "id-map.bin": write_id_map,
     "ours": write_ours,
 }
 
 
+NARROW_TYPES = {
+    **dict.fromkeys(["half by columns.npy", "fixed.parquet", "half.safetensors"], np.float16),
+    **dict.fromkeys(["a.bvecs", "a.u8bin", "base.1B.u8bin.crop_nb_40"], np.uint8),
+    "a.i8bin": np.int8,
+    "brain.safetensors": BFLOAT16,
+}
+
+
 def read(path, **options):
     with open_vectors(path, FileOptions(**options)) as file:
-        return file.base[:]
+        return file.base.floats()
 
 
 def queries(path, **options):
@@ -127,9 +158,10 @@ def test_every_kind_gives_its_rows_whole_or_in_slices(tmp_path, name):
         assert file.base.shape == ROWS.shape
         for span in (slice(30, 99), slice(None), slice(7, 19), slice(5, 5)):
             rows = file.base[span]
-            np.testing.assert_array_equal(rows, ROWS[span])
+            np.testing.assert_array_equal(widened(rows), ROWS[span])
             assert rows.flags.c_contiguous
-            assert rows.dtype in (np.dtype("=f4"), np.dtype("=f8"))
+            assert rows.dtype == NARROW_TYPES.get(name, widened(rows).dtype)
+            assert rows.dtype.isnative
 
 
 @pytest.mark.parametrize("share", [0, 0.004, 0.02, 0.51, 0.93])
@@ -179,6 +211,15 @@ def write_unfinished_hdf5(chunks, rows):
     return write
 
 
+def write_trained(description):
+    def write(path):
+        index = faiss.index_factory(6, description)
+        index.train(ROWS)
+        faiss.write_index(index, str(path))
+
+    return write
+
+
 def write_lists(*lists):
     return lambda path: pq.write_table(pa.table({"v": list(lists)}), path, row_group_size=2)
 
@@ -193,7 +234,16 @@ def write_lists(*lists):
         ("a.h5", write_unfinished_hdf5((10, 6), 30), "not written in full"),
         ("a.h5", write_unfinished_hdf5(None, 0), "not written in full"),
         ("a.parquet", write_lists([1, 2], [3, 4], [5], [6, 7, 8]), "row 2 of 'v' has 1 values, but row 0 has 2"),
-        ("a.parquet", write_lists([1, 2], None), "row 1 of 'v' has 0 values"),
+        ("a.parquet", write_lists([1, 2], None), "row 1 of 'v' is null"),
+        ("a.parquet", write_lists(None, [1, 2]), "row 0 of 'v' is null"),
+        ("a.jsonl", lambda path: path.write_text('{"v": null}\n{"v": [1]}\n'), "line 1 has no list of numbers in 'v'"),
+        ("a.jsonl", lambda path: path.write_text("[1, 2]\n\n[3]\n"), "line 3 has 1 values, but line 1 has 2"),
+        ("a.jsonl", lambda path: path.write_text("[1, 2]\n[3, null]\n"), "line 2 has null, which is not a number"),
+        ("a.jsonl", lambda path: path.write_text('{"a": [1], "b": [2]}'), "'a', 'b' could each hold"),
+        ("a.jsonl", lambda path: path.write_text('{"a": 1}'), "no field holds a list of numbers"),
+        ("a.bin", lambda path: path.write_bytes(b"1 1\na \0\0\0\0\nb \0\0\0\0\n"), "too long for 1 words"),
+        ("a.faiss", write_trained("PCA2,Flat"), "passed a PCAMatrix"),
+        ("a.faiss", write_trained("L2norm,HNSW8"), "not flat"),
         ("a.parquet", write_lists([1, 2], [3, 4], [5, 6], [7, None]), "row 3 of 'v' has a missing value"),
         ("a.parquet", write_lists("a", "b"), "no column holds a list of numbers"),
         ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "magic string"),
@@ -377,3 +427,79 @@ def test_parquet_is_read_in_any_order_without_loading_a_row_group(tmp_path, grou
         for start in (0, 3000, 6000, 6500, 14_000, 98_000, 13_999, 0):
             np.testing.assert_array_equal(file.base[start : start + 3000], rows[start : start + 3000])
             assert pa.total_allocated_bytes() - before < rows.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    ("types", "joined"), [("f2 f2", "f2"), ("u1 i1", "f4"), ("u1 f2", "f4"), (">f2 f2", "f2"), ("i1 i4", "f8")]
+)
+def test_joined_files_keep_a_type_that_they_share(tmp_path, types, joined):
+    for name, dtype, rows in zip("ab", types.split(), np.split(ROWS, 2), strict=True):
+        np.save(tmp_path / name, rows.astype(dtype))
+    with open_base([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
+        np.testing.assert_array_equal(file.base[:], ROWS.astype(joined), strict=True)
+
+
+def test_bfloat16_joins_other_types(tmp_path):
+    for name in ("brain.safetensors", "a.u8bin"):
+        WRITERS[name](tmp_path / name, ROWS)
+    with open_base([tmp_path / "brain.safetensors", tmp_path / "a.u8bin"]) as file:
+        np.testing.assert_array_equal(file.base[:], np.vstack([ROWS, ROWS]), strict=True)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_npz_array_is_verified_even_if_only_a_part_is_read(tmp_path, save):
+    save(tmp_path / "a.npz", np.random.default_rng(0).random((5000, 8)))
+    content = bytearray((tmp_path / "a.npz").read_bytes())
+    content[100_000] ^= 1
+    (tmp_path / "a.npz").write_bytes(content)
+    with pytest.raises(ValueError, match=r"a\.npz: (Bad CRC|Error -3)"), open_vectors(tmp_path / "a.npz"):
+        pass
+
+
+def test_a_joined_file_that_changes_before_its_turn_is_named(tmp_path):
+    for name in "ab":
+        np.save(tmp_path / name, ROWS)
+    with open_base([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
+        np.save(tmp_path / "a", np.vstack([ROWS, ROWS]))
+        with pytest.raises(ValueError, match=r"a\.npy: the file has changed"):
+            file.base[:]
+
+
+def test_a_folder_gives_a_row_for_each_file_with_numbers_in_their_order(tmp_path):
+    for number, row in enumerate(ROWS):
+        np.save(tmp_path / f"image {number}", row[None] if number % 2 else row.astype(np.float16))
+    for stray in ("._image 1.npy", "notes.txt"):
+        (tmp_path / stray).write_text("no vector")
+    with open_vectors(tmp_path) as file:
+        np.testing.assert_array_equal(file.base[3:], ROWS[3:], strict=True)
+        assert file.names[10] == "image 10.npy"
+        assert str(file.base).endswith("34 more, 'image 37.npy', 'image 38.npy', 'image 39.npy'")
+    for odd, cause in ((ROWS[0, :2], "odd.npy has 2 values"), (ROWS, r"odd.npy: expected one vector in each file")):
+        np.save(tmp_path / "odd", odd)
+        with pytest.raises(ValueError, match=cause):
+            read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("description", "type_name", "size"),
+    [
+        ("SQfp16", "float16", 2),
+        ("IDMap,SQbf16", "bfloat16", 2),
+        ("SQ8_direct", "uint8", 1),
+        ("SQ8_direct_signed", "int8", 1),
+    ],
+)
+def test_an_untrained_scalar_quantizer_gives_its_rows_in_their_own_type(tmp_path, description, type_name, size):
+    index, rows = faiss.index_factory(6, description), ROWS if type_name == "uint8" else ROWS - 50
+    index.add_with_ids(rows, np.arange(40)) if "IDMap" in description else index.add(rows)
+    faiss.write_index(index, str(tmp_path / "a.faiss"))
+    with open_vectors(tmp_path / "a.faiss") as file:
+        np.testing.assert_array_equal(file.base.floats(), rows)
+        assert file.base[:].itemsize == size
+        assert str(file.base).endswith(f" of {type_name}")
+
+
+def test_a_trained_scalar_quantizer_is_refused(tmp_path):
+    write_trained("SQ8")(tmp_path / "a.faiss")
+    with pytest.raises(ValueError, match="may not hold the vectors as they were given"):
+        read(tmp_path / "a.faiss")

@@ -4,8 +4,10 @@ import tracemalloc
 
 import faiss
 import h5py
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from faiss.contrib.vecs_io import ivecs_read
 
 import adaptive_index as ai
@@ -100,13 +102,15 @@ def test_an_id_map_gives_its_own_ids_and_metric_and_ivecs_refuses_ids_that_do_no
 
 @pytest.fixture
 def written(tmp_path):
-    def write(name, rows, query, k, metric=None):
+    def write(name, rows, query, k, metric=None, **options):
         if isinstance(rows, faiss.Index):
             faiss.write_index(rows, str(tmp_path / "base.npy"))
         else:
             np.save(tmp_path / "base.npy", np.float32(rows))
         np.save(tmp_path / "query.npy", np.float32(query))
-        ground_truth.write_ground_truth([tmp_path / "base.npy"], tmp_path / "query.npy", tmp_path / name, k, metric)
+        ground_truth.write_ground_truth(
+            [tmp_path / "base.npy"], tmp_path / "query.npy", tmp_path / name, k, metric, **options
+        )
         return tmp_path / name
 
     return write
@@ -137,6 +141,56 @@ def test_ann_benchmarks_layout_holds_the_data_and_true_distances(written, metric
         np.testing.assert_equal((file["train"][:], file["test"][:]), (np.float32(rows), [[2, 0]]))
         assert file["neighbors"][:].tolist() == [neighbours]
         np.testing.assert_allclose(file["distances"], [distances], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("metric", "word", "average"),
+    [("l2", "euclidean", (8 + 80**0.5) / 3), ("cosine", "cosine", 3.4 / 3), ("ip", "ip", -2)],
+)
+def test_vibe_gets_its_own_word_and_the_average_distances(written, monkeypatch, metric, word, average):
+    monkeypatch.setattr("adaptive_index.datafiles.answers._VALUES_AT_ONCE", 4)
+    with h5py.File(written("a.hdf5", [[6, 8], [0, 5**0.5], [-3, 0]], [2, 0], 1, metric, hdf5_for="vibe")) as file:
+        assert file.attrs["distance"] == word
+        np.testing.assert_allclose(file["avg_distances"], [average], rtol=1e-6)
+
+
+def test_bytes_go_into_hdf5_as_floats_since_the_suites_subtract_them(tmp_path):
+    np.save(tmp_path / "a.npy", np.uint8([[1], [200]]))
+    ground_truth.write_ground_truth([tmp_path / "a.npy"], tmp_path / "a.npy", tmp_path / "a.h5", 1, None)
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert (file["test"][0] - file["train"][1]).tolist() == [-199]
+
+
+@pytest.mark.parametrize("metric", [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT])
+@pytest.mark.parametrize("description", ["L2norm,Flat", "IDMap,L2norm,Flat"])
+def test_an_index_with_l2norm_scales_the_queries_too(written, description, metric):
+    index, rows = faiss.index_factory(2, description, metric), np.float32([[0, 9], [-2, 0], [4, 0]])
+    index.add_with_ids(rows, np.arange(3)) if "IDMap" in description else index.add(rows)
+    with np.load(written("a.npz", index, [8, 0], 3)) as out:
+        assert out["ids"].tolist() == [[2, 0, 1]]
+        assert out["distances"].tolist() == [[0, 2, 4] if metric == faiss.METRIC_L2 else [1, 0, -1]]
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.uint8, np.int8])
+def test_narrow_rows_reach_the_engine_as_they_are_and_give_the_bits_of_float32(
+    search, tmp_path, monkeypatch, dtype, metric
+):
+    rows = np.random.default_rng(0).uniform(-120 * (dtype != np.uint8), 120, (300, 5)).astype(dtype)
+    expected = search(rows.astype(np.float32), rows[:9].astype(np.float32), 7, metric)
+    seen, usual = set(), Part.search
+
+    def spy(part, queries, *arguments):
+        seen.add((part.rows.itemsize, queries.itemsize))
+        return usual(part, queries, *arguments)
+
+    monkeypatch.setattr(Part, "search", spy)
+    path = tmp_path / "a.safetensors"
+    safetensors.numpy.save_file({"base": rows, "queries": rows[:9]}, path)
+    ground_truth.write_ground_truth([path], path, tmp_path / "a.npz", 7, metric, 100)
+    with np.load(tmp_path / "a.npz") as out:
+        np.testing.assert_equal((out["distances"], out["ids"]), expected)
+    assert seen == {(8, 8) if metric == "cosine" else (rows.itemsize, 4)}
 
 
 def test_an_id_map_gives_big_ann_its_ids_and_ann_benchmarks_positions_in_train(written):
@@ -206,6 +260,21 @@ def with_layouts(tmp_path, monkeypatch):
 )
 def test_a_saved_layout_is_used_if_it_suits_the_metric_and_the_chunks(with_layouts, metric, chunk_rows, pruned):
     assert with_layouts(metric, chunk_rows) == pruned
+
+
+@pytest.mark.skipif(not hasattr(faiss, "IO_FLAG_MMAP_IFC"), reason="this faiss cannot map a flat index")
+def test_an_index_file_is_verified_once_and_never_loaded(tmp_path, monkeypatch):
+    index, paths, verified = ai.AdaptiveFlatIndex(64), [tmp_path / "a.faiss", tmp_path / "b.faiss"], []
+    rows = np.random.default_rng(0).random((40_000, 64), np.float32)
+    index.add(rows)
+    for path in paths:
+        ai.write_index(index, path)
+    np.save(tmp_path / "q.npy", rows[-1])
+    monkeypatch.setattr("adaptive_index.datafiles.flat_index.verify_checksum", verified.append)
+    monkeypatch.setattr("adaptive_index.flat.file_format.Outline.load", None)
+    ground_truth.write_ground_truth(paths, tmp_path / "q.npy", tmp_path / "out.npz", 2, None, 9000)
+    assert verified == paths
+    assert np.load(tmp_path / "out.npz")["ids"].tolist() == [[39_999, 79_999]]
 
 
 def test_an_index_file_that_is_replaced_before_its_turn_is_named(tmp_path):
