@@ -4,7 +4,8 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import asdict
+from functools import cache, partial
 from pathlib import Path
 
 import faiss
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from adaptive_index import __version__, hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
+from adaptive_index.datafiles.answers import HDF5_WORDS
 from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError, compile_kernels
 from adaptive_index.engine.kernels.groups import ALL_KERNELS
@@ -20,15 +22,21 @@ from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.diagnosis import diagnose
+from adaptive_index.harness.duplicates import write_duplicates
 from adaptive_index.harness.ground_truth import write_ground_truth
+from adaptive_index.harness.job_comparison import compare_jobs
 from adaptive_index.harness.timing import held_to
 from adaptive_index.harness.workload import load_workload
 
 __all__ = ["main"]
 
-_FILES = "one or more files of vectors: a faiss flat index, DiskANN's .bin, or any kind that --format lists"
+_FILES = (
+    "one or more files of vectors: a faiss flat index, a .bin, a folder of .npy files, or any kind that --format lists"
+)
 _DATA = f"a built-in set ({', '.join(datasets.NAMES)}), or {_FILES}"
 _ROTATIONS = {"auto": "auto", "pca": "pca", "none": None}
+_USUAL_K = 10
+_say = partial(print, flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -75,7 +83,7 @@ def _run(words: list[str], may_restart: bool) -> int:
 
 
 def _file_options(options: argparse.Namespace) -> FileOptions:
-    return FileOptions(options.format, options.array, options.query_array)
+    return FileOptions(options.format, options.array, options.query_array, options.header, options.decimal)
 
 
 def _compare(options: argparse.Namespace) -> None:
@@ -84,9 +92,13 @@ def _compare(options: argparse.Namespace) -> None:
         _require_writable(output, inputs)
     if options.csv and options.plot and options.csv.resolve() == options.plot.resolve():
         raise ValueError(f"{options.plot}: the picture would replace the table")
+    if options.jobs:
+        _compare_jobs(options)
+        return
     figure = chart.blank_figure(options.plot) if options.plot else None
-    names = ("k", "metric", "backends", "orderings", "sweep", "threads", "repeats", "format", "array", "query_array")
-    settings = {name: getattr(options, name) for name in names}
+    names = ("metric", "backends", "orderings", "sweep", "threads", "repeats")
+    settings = {name: getattr(options, name) for name in names} | asdict(_file_options(options))
+    settings["k"] = options.k or _USUAL_K
     settings["rotation"] = _ROTATIONS[options.rotation]
     table = comparison.compare(options.data, options.queries, progress=True, **settings)
     print(report.as_text(table))
@@ -95,6 +107,16 @@ def _compare(options: argparse.Namespace) -> None:
     if figure:
         chart.draw(table, figure)
         figure.savefig(options.plot, dpi=150)
+
+
+def _compare_jobs(options: argparse.Namespace) -> None:
+    if options.k or options.backends or options.orderings or options.sweep or options.plot:
+        raise ValueError("--jobs sets its own k and indexes; leave out -k, --backends, --orderings, --sweep and --plot")
+    workload = load_workload(options.data, options.queries, options.metric, _file_options(options))
+    table = compare_jobs(workload, _ROTATIONS[options.rotation], options.threads, options.repeats)
+    print(report.jobs_as_text(table))
+    if options.csv:
+        report.write_csv(table, options.csv)
 
 
 def _search(options: argparse.Namespace) -> None:
@@ -108,13 +130,30 @@ def _search(options: argparse.Namespace) -> None:
             options.metric,
             options.chunk_rows,
             _file_options(options),
+            options.hdf5_for,
+            _say,
         )
     print(f"Wrote the {options.k:,} nearest of {rows:,} rows for {queries:,} queries to {options.output}")
 
 
+def _dedup(options: argparse.Namespace) -> None:
+    _require_writable(options.output, options.files)
+    with held_to(options.threads):
+        rows, duplicates = write_duplicates(
+            options.files,
+            options.output,
+            options.metric,
+            options.max_distance,
+            options.min_similarity,
+            _file_options(options),
+            _say,
+        )
+    print(f"Found {duplicates:,} duplicates among {rows:,} rows, leaving {rows - duplicates:,}. Wrote {options.output}")
+
+
 def _diagnose(options: argparse.Namespace) -> None:
     workload = load_workload(options.data, options.queries, options.metric, _file_options(options))
-    print(f"{workload}, k = {options.k}\n", flush=True)
+    _say(f"{workload}, k = {options.k}", *workload.files_read, "", sep="\n")
     print(diagnose(workload, options.k, progress=True))
 
 
@@ -176,18 +215,24 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:
         subparser = commands.add_parser(name, help=summary, description=summary)
-        subparser.set_defaults(run=run)
+        subparser.set_defaults(run=run, query_array=None)
         return subparser.add_argument
 
-    def neighbours(add: Callable[..., object]) -> None:
-        add("-k", type=_positive, default=10, help="neighbours per query (default: 10)")
-        add("--metric", choices=METRICS, type=str.lower, help="default: the one that the file names, or else l2")
+    def neighbours(add: Callable[..., object], default: int | None = _USUAL_K) -> None:
+        add("-k", type=_positive, default=default, help=f"neighbours per query (default: {_USUAL_K})")
 
-    def files(add: Callable[..., object]) -> None:
+    def all_threads(add: Callable[..., object]) -> None:
+        add("--threads", type=_positive, default=faiss.omp_get_max_threads(), metavar="N", help="default: %(default)s")
+
+    def files(add: Callable[..., object], has_queries: bool = True) -> None:
         kinds = f"the kind of a file whose name does not tell it: {', '.join(FORMATS)}"
         add("--format", choices=FORMATS, type=str.lower, metavar="KIND", help=kinds)
-        add("--array", metavar="NAME", help="the array or column that holds the vectors, if a file has several")
-        add("--query-array", metavar="NAME", help="the array or column that holds the queries")
+        add("--array", metavar="NAME", help="the vectors' array, or their columns, as in x,y or 'emb_*' or first:last")
+        if has_queries:
+            add("--query-array", metavar="NAME", help="the same for the queries")
+        add("--header", action=argparse.BooleanOptionalAction, help="whether each table starts with a header")
+        add("--decimal", choices=(".", ","), metavar="MARK", help="the tables' decimal mark: a point or a comma")
+        add("--metric", choices=METRICS, type=str.lower, help="default: the one that the file names, or else l2")
 
     def sampled_queries(add: Callable[..., object]) -> None:
         meaning = "a file of queries, or how many to use (default: up to 1000, the data's own or held out)"
@@ -197,7 +242,8 @@ def _parser() -> argparse.ArgumentParser:
     add("data", nargs="*", default=["patches"], metavar="DATA", help=f"{_DATA} (default: patches)")
     sampled_queries(add)
     files(add)
-    neighbours(add)
+    neighbours(add, default=None)
+    add("--jobs", action="store_true", help="time first calls, large k, many threads, small indexes and filters")
     names = {"nargs": "+", "action": _Names, "metavar": "NAME"}
     usual, swept = ", ".join(comparison.USUAL_BACKENDS), ", ".join(comparison.SWEPT_BACKENDS)
     add("--backends", help=f"as `plugins` lists them, or all (default: {usual}; with --sweep: {swept})", **names)
@@ -212,12 +258,25 @@ def _parser() -> argparse.ArgumentParser:
     add = command("search", _search, "write the exact neighbours of each query, for a base of any size")
     add("base", nargs="+", type=Path, metavar="BASE", help=_FILES)
     add("queries", type=Path, metavar="QUERIES", help="one such file; may be BASE, if that holds queries too")
-    outputs = ".npz, .ivecs (ids only), .bin or .ibin (big-ann-benchmarks), or .hdf5 (ann-benchmarks)"
+    outputs = ".npz, .ivecs (ids only), .bin or .ibin (big-ann-benchmarks), or .hdf5 (ann-benchmarks, VIBE)"
     add("-o", "--output", type=Path, required=True, metavar="OUT", help=outputs)
     files(add)
     neighbours(add)
-    add("--threads", type=_positive, default=faiss.omp_get_max_threads(), metavar="N", help="default: %(default)s")
-    add("--chunk-rows", type=_positive, metavar="N", help="rows in memory at once (default: 128 MiB of float32)")
+    all_threads(add)
+    add("--chunk-rows", type=_positive, metavar="N", help="rows in memory at once (default: 32 million values)")
+    suites = "the suite that will load an .hdf5 output (default: ann-benchmarks, or vibe under ip)"
+    add("--hdf5-for", choices=HDF5_WORDS, type=str.lower, help=suites)
+
+    add = command("dedup", _dedup, "find the rows that repeat an earlier row, exactly or nearly")
+    add("files", nargs="+", type=Path, metavar="FILE", help=_FILES)
+    columns = ".csv or .npz, with each row's id, whether to keep it, and the kept row that it repeats"
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help=columns)
+    distance = "under l2: the greatest Euclidean distance, not squared, of a duplicate (default: 0, exact copies)"
+    add("--max-distance", type=float, metavar="D", help=distance)
+    similarity = "under cosine or ip: the least cosine or inner product of a duplicate, such as 0.95"
+    add("--min-similarity", type=float, metavar="S", help=similarity)
+    files(add, has_queries=False)
+    all_threads(add)
 
     add = command("diagnose", _diagnose, "measure how well your vectors prune, and the gain to expect on them")
     add("data", nargs="+", metavar="DATA", help=_DATA)

@@ -8,7 +8,8 @@ import pytest
 from faiss.contrib.vecs_io import fvecs_write, ivecs_read
 from PIL import Image
 
-from adaptive_index import __version__
+import adaptive_index as ai
+from adaptive_index import __version__, faiss
 from adaptive_index.cli import main
 from adaptive_index.harness import datasets
 from tests import oracle
@@ -27,6 +28,8 @@ def folder(tmp_path, monkeypatch):
     Path("cut.fvecs").write_bytes(Path("base.fvecs").read_bytes()[:-1])
     Path("xy.csv").write_text("x,y\n1,2\n")
     Path("yx.csv").write_text("y,x\n2,1\n")
+    Path("years.csv").write_text("2019,2020\n1,2\n")
+    Path("plain.csv").write_text("3,4\n5,6\n")
     Path("empty.npy").touch()
     Path("notes.doc").write_text("hello")
 
@@ -78,6 +81,54 @@ def test_a_warning_is_one_line_and_comes_once(capsys):
     Path("a.csv").write_text("id,x\n7,9\n8,1\n")
     assert main(["search", "a.csv", "a.csv", "-o", "out.npz"]) == 0
     assert capsys.readouterr().err.count("adaptive-index: warning: a.csv: left out the columns ['id']") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize(
+    "command",
+    ["search a.tsv a.tsv -o a.npz", "dedup a.tsv -o a.npz", "diagnose a.tsv", "compare a.tsv -k 1 --backends adaptive"],
+)
+def test_every_command_takes_the_options_of_a_table_and_says_what_it_read(capsys, command):
+    Path("a.tsv").write_text("country\t2019\t2020\t2021\nA\t1,250\t980\t7\nB\t5\t6\t7\n")
+    assert main([*command.split(), "--header", "--decimal", "."]) == 0
+    assert "Read a.tsv: 2 rows x 3 columns of float64, from '2019:2021'\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("part", ["rows", "ids", "layout"])
+def test_no_command_takes_a_damaged_index_file(capsys, part):
+    rows, index = datasets.load("clusters", n=3000, d=8)[0], faiss.IndexIDMap(ai.AdaptiveFlatIndex(8))
+    index.add_with_ids(rows, np.arange(3000))
+    index.prepare()
+    ai.write_index(index, "a.faiss")
+    content = bytearray(Path("a.faiss").read_bytes())
+    starts = {"rows": 1000, "ids": rows.nbytes + 1000, "layout": (rows.nbytes + 8 * len(rows) + len(content)) // 2}
+    content[starts[part] : starts[part] + 4096] = bytes(4096)
+    Path("a.faiss").write_bytes(content)
+    for command in (
+        "search a.faiss queries.npy -o out.npz",
+        "search a.faiss queries.npy -o out.npz --chunk-rows 100",
+        "search base.fvecs a.faiss queries.npy -o out.npz",
+        "search base.fvecs a.faiss -o out.npz",
+        "dedup a.faiss -o out.npz",
+        "compare a.faiss",
+        "diagnose a.faiss",
+    ):
+        assert main(command.split()) == 1
+        assert "a.faiss is damaged" in capsys.readouterr().err
+    assert not Path("out.npz").exists()
+
+
+def test_dedup_shows_progress_states_its_threshold_and_counts(capsys):
+    np.save("a.npy", np.uint8([[0, 0], [9, 9], [3, 4], [9, 9]]))
+    assert main(["dedup", "a.npy", "--max-distance", "5", "-o", "out.csv"]) == 0
+    out, err = capsys.readouterr()
+    assert out.splitlines() == [
+        "Read a.npy: 4 rows x 2 columns of uint8",
+        "A row is a duplicate if it has a Euclidean distance (not squared) of at most 5 with an earlier kept row",
+        "Found 2 duplicates among 4 rows, leaving 2. Wrote out.csv",
+    ]
+    assert "comparing" in err
+    assert Path("out.csv").read_text().split() == ["id,keep,repeats", "0,True,0", "1,True,1", "2,False,0", "3,False,1"]
 
 
 def test_version_prints_the_installed_one(capsys):
@@ -135,7 +186,20 @@ def test_plugins_lists_origins_offers_and_failures():
         ("search xy.csv yx.csv -o out.npz", "yx.csv has the columns of xy.csv in another order"),
         ("diagnose xy.csv yx.csv", "yx.csv has the columns of xy.csv in another order"),
         ("compare xy.csv --queries yx.csv", "has the columns of xy.csv in another order"),
-        ("diagnose .", "Is a directory"),
+        ("diagnose .", "empty.npy: "),
+        ("compare both.npz --jobs -k 5", "--jobs sets its own k"),
+        ("search both.npz both.npz -o out.npz --hdf5-for vibe", "needs an output that ends in .hdf5"),
+        ("search both.npz both.npz -o a.h5 --metric ip --hdf5-for ann-benchmarks", "ann-benchmarks has no metric ip"),
+        ("search years.csv plain.csv --header -o out.npz", "so one may be no header"),
+        ("dedup both.npz -o out.txt", "must end in one of .npz, .csv"),
+        ("dedup both.npz -o both.npz", "would replace an input"),
+        ("dedup none.npy -o out.npz", "holds no vectors"),
+        ("dedup both.npz -o out.npz --min-similarity 0.9", "needs --metric cosine or ip"),
+        ("dedup both.npz -o out.npz --metric cosine", "so give --min-similarity"),
+        ("dedup both.npz -o out.npz --metric ip --max-distance 1", "--max-distance needs --metric l2"),
+        ("dedup both.npz -o out.npz --metric cosine --min-similarity 95", "between -1 and 1"),
+        ("dedup both.npz -o out.npz --metric ip --min-similarity nan", "must be a finite number"),
+        ("dedup both.npz -o out.npz --max-distance -1", "at least 0"),
         ("search both.npz narrow.npy -o out.npz", "queries have 3 dimensions, but the base has 8"),
         ("search none.npy queries.npy -o out.npz", "none.npy: the file holds no vectors"),
         ("search both.npz both.npz -o both.npz", "would replace an input"),

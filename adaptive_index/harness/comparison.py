@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from adaptive_index import hooks
@@ -13,7 +14,16 @@ from adaptive_index.flat.inputs import as_integer
 from adaptive_index.flat.settings import Settings
 from adaptive_index.harness import machine
 from adaptive_index.harness.oracle import Oracle
-from adaptive_index.harness.racing import BASELINE, MODES, Contender, Result, announcing, race
+from adaptive_index.harness.racing import (
+    BASELINE,
+    FIRST_CALL,
+    MODES,
+    Contender,
+    Result,
+    announcing,
+    race,
+    time_first_calls,
+)
 from adaptive_index.harness.timing import held_to
 from adaptive_index.harness.workload import Source, Workload, load_workload
 
@@ -25,12 +35,14 @@ AnyOrdering = str | Ordering | type[Ordering]
 USUAL_BACKENDS = ("adaptive", BASELINE, "faiss-panorama", "sklearn-brute")
 SWEPT_BACKENDS = ("adaptive", BASELINE, "faiss-pq-fastscan", "faiss-hnsw")
 _MEASURES = ("ms", "min_ms", "max_ms", "queries", "speedup", "pays_after")
-# New columns go at the end, since a script may read the CSV by position.
 _COLUMNS = (
     *("backend", "ordering", "approximate", "build_s"),
     *(f"{mode.name}_{measure}" for mode in MODES for measure in _MEASURES),
     *("recall", "missed", "fraction_read", "skipped", "effort", "memory_mb"),
 )
+# New columns go behind the conditions of the run, since a script may read the CSV by position.
+_LAST_COLUMNS = ("single_fraction_read", "plugin", *(f"{FIRST_CALL}_{measure}" for measure in _MEASURES[:-1]))
+_EXPLAINED_QUERIES = 200
 
 
 def compare(
@@ -49,8 +61,15 @@ def compare(
     format: str | None = None,
     array: str | None = None,
     query_array: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
 ) -> "pd.DataFrame":
     """Time backends against faiss's flat index, and judge their answers by a float64 brute force.
+
+    Each backend rehearses on 8192 rows and each search runs once untimed, so that no time includes compiling. The build
+    is timed once, and the searches take turns. A backend gets as many queries as it answers in about 0.2 s one at a
+    time (at least 4), and in 1.5 s as a batch (at least 32). A row as near as the k-th neighbour may stand in for it,
+    but not for a nearer one. Other exact backends can miss a few neighbours, because they round in float32.
 
     Args:
         data: The name of a built-in set, a file of vectors, a list of such files, or an array of shape (n, d).
@@ -71,10 +90,24 @@ def compare(
         format: The format of a file whose name does not tell it, such as "fvecs".
         array: The array or column that holds the vectors, in a file that has several.
         query_array: The same for the queries.
+        header: Whether the first line of each table is a header, where that is in doubt.
+        decimal: The tables' decimal mark, "." or ",", where that is in doubt.
 
     Returns:
-        One row for each backend, ordering and level of effort, with its times, recall and memory, and the conditions
-        of the run. docs/command-line.md lists the columns.
+        One row for each backend, ordering and level of effort. `backend`, `ordering`, `effort` and `approximate` say
+        what ran, `plugin` gives the package and version that offers it, and `skipped` says why it did not run.
+
+        `single_ms`, `single_min_ms` and `single_max_ms` are the median, least and greatest milliseconds for each of
+        `single_queries` lone queries. `single_speedup` is faiss-flat's time over this one's. `single_pays_after` is the
+        extra build time over the time saved on a query, or infinite. The `batch_` columns are the same for a batch, and
+        the `first_call_` columns for making, filling and searching a new flat index once, without `prepare`.
+
+        `build_s` covers `train`, `add` and `prepare`. `memory_mb` is the resident memory that deleting the index frees,
+        its vectors included, and is measured only with glibc. `recall` and `missed` cover all timed queries.
+        `fraction_read` is the share of coordinates that a batch reads, and `single_fraction_read` that of lone queries.
+
+        `data`, `rows`, `d`, `metric`, `k`, `rotation`, `threads`, `repeats`, `processor`, `instruction_set`, `blas` and
+        `versions` are the conditions of the run.
 
     Raises:
         ValueError: An argument is wrong, or a file cannot be read as finite vectors.
@@ -91,25 +124,32 @@ def compare(
     k, threads, repeats = as_integer(k, "k", 1), as_integer(threads, "threads", 1), as_integer(repeats, "repeats", 1)
     names = _backend_names((SWEPT_BACKENDS if sweep else USUAL_BACKENDS) if backends is None else backends)
     labelled, rotation = _labelled(orderings), Settings(rotation=rotation).rotation
-    workload = load_workload(data, queries, metric, FileOptions(format, array, query_array))
+    workload = load_workload(data, queries, metric, FileOptions(format, array, query_array, header, decimal))
     if k > len(workload.base):
         raise ValueError(f"k is {k}, but there are only {len(workload.base)} rows")
 
     contenders = line_up(names, labelled, rotation, workload)
-    with announcing(len(contenders), repeats, progress) as announce:
+    with announcing(len(contenders), repeats, progress, more=2) as announce:
         race(contenders, workload, k, threads, repeats, sweep, announce)
-        announce("checking against the float64 oracle")
         able = [contender for contender in contenders if not contender.skipped]
         with held_to(threads):
+            announce("timing first calls")
+            time_first_calls(able, workload, k, repeats)
+            announce("checking against the float64 oracle")
             _judge(able, workload, k)
         for contender in able:
             _weigh(contender)
 
     records = [_record(contender, result) for contender in contenders for result in contender.results or [Result()]]
-    rows, d = workload.base.shape
-    conditions = {"data": workload.name, "rows": rows, "d": d, "metric": workload.metric, "k": k}
-    conditions |= {"rotation": rotation or "none", "threads": threads, "repeats": repeats, **machine.description()}
-    table = pd.DataFrame(records, columns=list(_COLUMNS)).assign(**conditions)
+    conditions = workload.conditions() | {
+        "k": k,
+        "rotation": rotation or "none",
+        "threads": threads,
+        "repeats": repeats,
+    }
+    conditions |= machine.description()
+    table = pd.DataFrame(records).assign(**conditions).reindex(columns=[*_COLUMNS, *conditions, *_LAST_COLUMNS])
+    table.attrs["files_read"] = workload.files_read
     table.attrs["title"] = f"{workload}, k = {k}, {threads} thread{'s' * (threads > 1)}"
     return table
 
@@ -145,12 +185,14 @@ def line_up(
 ) -> list[Contender]:
     d, metric = workload.base.shape[1], workload.faiss_metric
     ours = partial(AdaptiveFlatIndex, d, metric, rotation=rotation)
-    contenders = [Contender("adaptive", partial(ours, ordering=each), name) for name, each in orderings.items()]
+    contenders = [
+        Contender("adaptive", partial(ours, ordering=each), name, hooks.origin("orderings", each))
+        for name, each in orderings.items()
+    ]
     for name in dict.fromkeys([*backends, BASELINE]):
-        if name != "adaptive":
-            contenders.append(Contender(name, partial(hooks.make_index, name, d, metric)))
-        elif not orderings:
-            contenders.append(Contender(name, ours))
+        if name != "adaptive" or not orderings:
+            make = ours if name == "adaptive" else partial(hooks.make_index, name, d, metric)
+            contenders.append(Contender(name, make, plugin=hooks.origin("backends", name)))
     return contenders
 
 
@@ -163,8 +205,11 @@ def _judge(contenders: list[Contender], workload: Workload, k: int) -> None:
         missed = sum(map(oracle.missed, answers))
         result.record |= {"missed": missed, "recall": 1 - missed / (k * sum(map(len, answers)))}
         if hasattr(index, "explain") and not result.effort:
-            sample = workload.queries[: min(100, len(result.answers["batch"]))]
+            sample = workload.queries[: min(_EXPLAINED_QUERIES, len(result.answers["batch"]))]
             result.record["fraction_read"] = index.explain(sample, k).fraction_read
+            result.record["single_fraction_read"] = fmean(
+                index.explain(one, k).fraction_read for one in sample[:, None]
+            )
 
 
 def _weigh(contender: Contender) -> None:
@@ -177,5 +222,6 @@ def _weigh(contender: Contender) -> None:
 
 
 def _record(contender: Contender, result: Result) -> dict[str, Any]:
-    own = {name: getattr(contender, name) for name in ("backend", "ordering", "approximate", "build_s", "skipped")}
+    names = ("backend", "ordering", "plugin", "approximate", "build_s", "skipped")
+    own = {name: getattr(contender, name) for name in names}
     return own | {"effort": result.effort} | result.record

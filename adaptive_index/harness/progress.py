@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+STEPS_LAYOUT = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 _TICK_SECONDS = 1.0
 
 

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from adaptive_index.engine import compile_kernels
 from adaptive_index.harness.blas import warn_of_slow_blas
-from adaptive_index.harness.progress import progress_bar
+from adaptive_index.harness.progress import STEPS_LAYOUT, progress_bar
 from adaptive_index.harness.timing import held_to, interleaved, seconds
 from adaptive_index.harness.workload import Workload
 
 BASELINE = "faiss-flat"
+FIRST_CALL = "first_call"
 _WARM_UP_ROWS = 8192
 
 Search = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
@@ -51,6 +53,12 @@ class Result:
         """Keep the ids, so that what is judged is what was timed."""
         self.answers[mode.name] = mode.ask(search, queries, k)
 
+    def record_times(self, mode: str, seconds: list[float]) -> None:
+        count = len(self.answers[mode])
+        times = [1000 * taken / count for taken in seconds]
+        measures = {"ms": median(times), "min_ms": min(times), "max_ms": max(times), "queries": count}
+        self.record |= {f"{mode}_{measure}": value for measure, value in measures.items()}
+
 
 @dataclass
 class Contender:
@@ -59,6 +67,7 @@ class Contender:
     backend: str
     make: Callable[[], Any]
     ordering: str = ""
+    plugin: str = ""
     index: Any = None
     approximate: bool = False
     skipped: str = ""
@@ -75,10 +84,10 @@ def label(backend: str, variant: str) -> str:
 
 
 @contextmanager
-def announcing(contenders: int, repeats: int, shown: bool) -> Iterator[Announce]:
-    """Yield a function that names the next step on a progress bar: those of a race, and one more."""
+def announcing(contenders: int, repeats: int, shown: bool, more: int = 1) -> Iterator[Announce]:
+    """Yield a function that names the next step on a progress bar: those of a race, and `more`."""
     steps = itertools.count()
-    with progress_bar(3 * contenders + repeats + 1, "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}", shown) as bar:
+    with progress_bar(3 * contenders + repeats + more, STEPS_LAYOUT, shown) as bar:
 
         def announce(doing: str) -> None:
             bar.n = next(steps)
@@ -146,10 +155,27 @@ def _time(
         announce(f"timing, round {repeat + 1} of {repeats}")
         rounds.append(interleaved(jobs, 1))
     for name, (result, mode) in zip(jobs, timed, strict=True):
-        count = len(result.answers[mode.name])
-        times = [1000 * taken[name][0] / count for taken in rounds]
-        measures = {"ms": median(times), "min_ms": min(times), "max_ms": max(times), "queries": count}
-        result.record |= {f"{mode.name}_{measure}": value for measure, value in measures.items()}
+        result.record_times(mode.name, [taken[name][0] for taken in rounds])
+
+
+def time_first_calls(contenders: list[Contender], workload: Workload, k: int, repeats: int) -> None:
+    """Time the flat indexes of a finished race on making, filling and searching a new index once."""
+    flat = [contender for contender in contenders if contender.backend in ("adaptive", BASELINE)]
+    baseline = next(contender for contender in flat if contender.backend == BASELINE).results[0]
+    queries = workload.queries[: len(baseline.answers["batch"])]
+
+    def first_call(contender: Contender) -> None:
+        index = contender.make()
+        index.add(workload.base)
+        contender.results[0].answers[FIRST_CALL] = index.search(queries, k)[1]
+
+    compile_kernels()  # an index that is not prepared never waits for its kernels
+    jobs = {contender.label: partial(first_call, contender) for contender in flat}
+    times = interleaved(jobs, 1 + repeats)
+    for contender in flat:
+        contender.results[0].record_times(FIRST_CALL, times[contender.label][1:])
+    for record in (contender.results[0].record for contender in flat):
+        record[f"{FIRST_CALL}_speedup"] = baseline.record[f"{FIRST_CALL}_ms"] / record[f"{FIRST_CALL}_ms"]
 
 
 def _affordable(answer: Callable[[np.ndarray], None], mode: Mode, queries: np.ndarray) -> int:

@@ -93,6 +93,14 @@ def ordering_source(ordering: str | Ordering | type[Ordering]) -> OrderingSource
     return OrderingSource(_class_name(type(ordering)), lambda: ordering)
 
 
+def origin(kind: OfferKind, name: object) -> str:
+    """Return the package and version of the installed plugin that offers a name, or "" for a built-in or an object."""
+    if not isinstance(name, str) or any(name in getattr(_load(point), kind) for point in BUILT_IN):
+        return ""
+    plugin = _owners(kind, name).get(name)
+    return f"{plugin.distribution} {plugin.version}" if plugin else ""
+
+
 def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 

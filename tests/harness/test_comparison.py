@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info
 
+import adaptive_index as ai
 from adaptive_index import hooks
 from adaptive_index.harness import chart, compare, datasets, racing, report
+from adaptive_index.harness.workload import load_workload
 from tests import oracle
 
 BASE, QUERIES = datasets.load("clusters", n=1000, d=8, queries=40)
@@ -270,3 +272,67 @@ def test_orderings_may_be_objects_or_classes_and_the_rotation_reaches_them():
     assert (table.recall[:3] == 1).all()
     assert compare(rows, 8, backends=[], orderings=second, rotation="pca", repeats=1).rotation[0] == "pca"
     assert second.correlation < 0.2 < 0.8 < first.correlation
+
+
+def test_lone_queries_show_what_an_ordering_gains():
+    base, queries = datasets.load("clusters", n=8000, d=96, queries=10)
+    table = compare(base, queries, backends=[], orderings=["adaptive", "natural"], rotation=None, repeats=1)
+    index = ai.AdaptiveFlatIndex(96, rotation=None)
+    index.add(base)
+    index.prepare()
+    alone = np.mean([index.explain(query[None], 10).fraction_read for query in queries])
+    assert table.single_fraction_read[0] == pytest.approx(alone, rel=0.05)
+    assert table.single_fraction_read[0] < table.single_fraction_read[1]
+
+
+def test_the_text_says_whether_an_ordering_wins_or_loses_against_the_first(table):
+    def verdict(single, batch):
+        modes = (("single", single), ("batch", batch))
+        times = {f"{mode}_{name}": [1, ms, 1, 1, 1] for mode, ms in modes for name in ("ms", "min_ms", "max_ms")}
+        shares = {"single_fraction_read": [0.4, 0.3, 1, 1, 1], "fraction_read": 0.5}
+        return " ".join(report.as_text(table.assign(**times, **shares)).split())
+
+    text = verdict(0.5, 1.02)
+    assert "variance against natural: one at a time it wins, at 2.00x the speed and reading 30.0% against 40.0%" in text
+    assert "in a batch it ties" in text
+    assert "one at a time it loses" in verdict(2, 1)
+
+
+def test_a_first_call_covers_making_filling_and_searching_but_no_prepare(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("adaptive_index.harness.timing.perf_counter", lambda: clock[0])
+
+    def contender(backend, cost):
+        class Costly(Plain):
+            def __init__(self):
+                clock[0] += cost
+
+            def add(self, x):
+                clock[0] += 2 * cost
+                super().add(x)
+
+            def prepare(self):
+                clock[0] += 1000
+
+            def search(self, x, k):
+                clock[0] += 5 * cost
+                return super().search(x, k)
+
+        return racing.Contender(backend, Costly, results=[racing.Result(answers={"batch": QUERIES})])
+
+    ours, graph, theirs = contender("adaptive", 1), contender("faiss-hnsw", 1), contender("faiss-flat", 3)
+    racing.time_first_calls([ours, graph, theirs], load_workload(BASE, QUERIES), 3, 2)
+    record = ours.results[0].record
+    assert (record["first_call_ms"], record["first_call_speedup"]) == (8000 / len(QUERIES), 3)
+    np.testing.assert_array_equal(ours.results[0].answers["first_call"], oracle.search(BASE, QUERIES, 3)[1])
+    assert not graph.results[0].record
+
+
+def test_the_columns_of_earlier_releases_keep_their_places(table):
+    assert [table.columns.get_loc(name) for name in ("recall", "memory_mb", "data", "k", "versions")] == [
+        16,
+        21,
+        22,
+        26,
+        33,
+    ]

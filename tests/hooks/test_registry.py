@@ -158,3 +158,9 @@ def test_a_class_is_made_anew_for_each_layout_and_an_object_is_used_as_given():
     assert by_class.create() is not by_class.create()
     assert by_class.name.endswith("Remembers")
     assert ordering_source(given).create() is given
+
+
+def test_a_name_is_traced_to_its_plugins_package_and_version(install):
+    install("good", GOOD)
+    assert registry.origin("orderings", "spread") == registry.origin("backends", "echo") == "good-package 1.2"
+    assert registry.origin("orderings", "variance") == registry.origin("orderings", object()) == ""
