@@ -16,7 +16,7 @@ ORDERING_NAMES = covariance stable-sample variance natural random $(subst $(comm
 DEFAULT_ORDERING = adaptive(?=., (None|.pca))
 WITH_DEFAULT = $(foreach name,$(ORDERING_NAMES),\
 	$(if $(findstring $(name),$(value ONLY)),--bench '$(subst $(name),$(DEFAULT_ORDERING),$(value ONLY))'))
-ASV_OPTIONS = --show-stderr $(if $(value ONLY),--bench '$(value ONLY)' $(strip $(WITH_DEFAULT)) --bench faiss_blas)
+ASV_OPTIONS = --show-stderr $(if $(value ONLY),--bench '$(value ONLY)' $(strip $(WITH_DEFAULT)) --bench conditions)
 
 .PHONY: bench bench-smoke bench-history bench-compare bench-machine bench-plugins targets targets-smoke
 

@@ -10,7 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from runpy import run_path
+from statistics import median
 from unittest.mock import patch
 
 import numba
@@ -55,6 +57,20 @@ ORDERINGS = ["adaptive", "covariance", "stable-sample", "variance", "natural", "
 RIVALS = ["adaptive", "faiss-flat"]
 
 
+def ours(name):
+    """Return something of the commit's library, such as "faiss.IndexIDMap"."""
+    try:
+        return resolve_name(f"adaptive_index.{name}")
+    except (ImportError, AttributeError) as error:
+        raise Absent(f"there is no {name} to measure: {error}") from error
+
+
+def ratio_of_times(job, other, turns=7):
+    """The two take turns, so that a busy spell slows both. Times and not speeds, since asv takes lower for better."""
+    times = interleaved({"job": job, "other": other}, 1 if SMALLEST else turns)
+    return median(one / two for one, two in zip(times["job"], times["other"], strict=True))
+
+
 def also(names, variable):
     """Add the names in an environment variable, which is the same for every commit of a run."""
     return list(dict.fromkeys([*names, *os.environ.get(variable, "").replace(",", " ").split()]))
@@ -96,23 +112,21 @@ class Case:
     threads: int = 1
     metric: str = "L2"
     prepared: bool = True
+    queries: int = QUERIES
 
     def vectors(self):
-        return _vectors(self.data, SMALLEST_N if SMALLEST else self.n, self.d)
+        return _vectors(self.data, SMALLEST_N if SMALLEST else self.n, self.d, self.queries)
 
     def empty_index(self):
         d, metric = self.vectors()[0].shape[1], getattr(faiss, f"METRIC_{self.metric}")
-        try:
-            from adaptive_index import AdaptiveFlatIndex, backends, make_index, orderings
-        except ImportError as error:
-            raise Absent(f"there is no index to measure: {error}") from error
         if self.backend == "adaptive":
-            if self.ordering not in orderings():
+            if self.ordering not in ours("orderings")():
                 raise Absent(f"no ordering {self.ordering!r} is installed")
-            return AdaptiveFlatIndex(d, metric, ordering=self.ordering, rotation=self.rotation, auto_prepare=False)
-        if self.backend not in backends():
+            settings = {"ordering": self.ordering, "rotation": self.rotation, "auto_prepare": False}
+            return ours("AdaptiveFlatIndex")(d, metric, **settings)
+        if self.backend not in ours("backends")():
             raise Absent(f"no backend {self.backend!r} is installed")
-        return make_index(self.backend, d, metric)
+        return ours("make_index")(self.backend, d, metric)
 
     def build(self, rows=None):
         base, index = self.vectors()[0][:rows], self.empty_index()
@@ -133,14 +147,14 @@ class Case:
 
 
 @cache
-def _vectors(data, n, d):
+def _vectors(data, n, d, count):
     if data.endswith(".npz"):
         path = Path(os.environ["BENCH_DATA"], data)
-    elif not (path := Path(f"{data}-{n}-{d}.npz")).exists():
-        base, queries = load_built_in(data, n, d, QUERIES)
+    elif not (path := Path(f"{data}-{n}-{d}-{count}.npz")).exists():
+        base, queries = load_built_in(data, n, d, count)
         np.savez(path, base=base, queries=queries)
     with np.load(path) as arrays:
-        return arrays["base"], arrays["queries"][:QUERIES]
+        return arrays["base"], arrays["queries"][:count]
 
 
 def setup_cache():
@@ -156,6 +170,7 @@ def setup_cache():
             case.hold_threads()
             for prepared in (True, False):
                 replace(case, prepared=prepared).build().search(case.batches()[0], case.k)
+        ours("engine.compile_kernels")()  # an index that is not prepared never waits for its kernels
     except NotImplementedError:
         pass  # each case will skip itself, whereas an error here would fail them all
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from statistics import median
+from statistics import fmean
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from .cases import SMALLEST, Axis, Oracle, interleaved, setup_cache  # noqa: F401  (asv looks for setup_cache in the module)
+from .cases import Axis, Oracle, ratio_of_times, setup_cache  # noqa: F401  (asv looks for setup_cache in the module)
 
 
 class _Search(Axis):
@@ -25,14 +25,11 @@ class _Search(Axis):
             index.search(batch, self.case.k)
 
     def track_time_over_faiss(self, *_):
-        """The two take turns, so that a busy spell slows both. Ours over faiss's, since asv takes lower for better."""
         if self.case.backend == "faiss-flat":
             raise SkipNotImplemented("it is the baseline")
         baseline = replace(self.case, backend="faiss-flat").build()
         baseline.search(self.batches[0], self.case.k)
-        jobs = {"ours": partial(self.search, self.index), "faiss": partial(self.search, baseline)}
-        times = interleaved(jobs, 1 if SMALLEST else 7)
-        return median(ours / theirs for ours, theirs in zip(times["ours"], times["faiss"], strict=True))
+        return ratio_of_times(partial(self.search, self.index), partial(self.search, baseline))
 
     track_time_over_faiss.unit = "ratio"
 
@@ -40,12 +37,14 @@ class _Search(Axis):
         self.time_search()
 
     def track_coordinates_read(self, *_):
-        if not hasattr(self.index, "explain"):
-            raise SkipNotImplemented("it does not count what it reads")
-        shares = [self.index.explain(batch, self.case.k).fraction_read for batch in self.batches]
-        return 100 * sum(shares) / len(shares)
+        return self.percent_read(self.batches)
 
     track_coordinates_read.unit = "percent"
+
+    def percent_read(self, batches):
+        if not hasattr(self.index, "explain"):
+            raise SkipNotImplemented("it does not count what it reads")
+        return 100 * fmean(self.index.explain(batch, self.case.k).fraction_read for batch in batches)
 
     def track_missed_neighbours(self, *_):
         """Misses and not recall, because asv takes lower for better."""
@@ -58,7 +57,12 @@ class _Search(Axis):
 class Backend(_Search, axis="backend"): ...
 
 
-class Ordering(_Search, axis="ordering"): ...
+class Ordering(_Search, axis="ordering"):
+    def track_single_fraction_read(self, *_):
+        """A batch shares one order, so an ordering shows its worth in lone queries."""
+        return self.percent_read(replace(self.case, batch=1).batches())
+
+    track_single_fraction_read.unit = "percent"
 
 
 class Data(_Search, axis="data"): ...

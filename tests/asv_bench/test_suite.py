@@ -60,6 +60,14 @@ def test_an_absent_name_fails_in_the_working_tree_and_is_skipped_in_a_commit(loa
         load_cases(ASV_ENV_DIR="env")["Case"](**{field: "absent"}).build()
 
 
+def test_a_method_that_a_commit_lacks_is_skipped(load_cases):
+    ours = load_cases(ASV_ENV_DIR="env")["ours"]
+    assert callable(ours("AdaptiveFlatIndex.search"))
+    assert ours("faiss.IndexIDMap").__module__.startswith("adaptive_index.")
+    with pytest.raises(NotImplementedError, match=r"no AdaptiveFlatIndex\.absent"):
+        ours("AdaptiveFlatIndex.absent")
+
+
 def test_a_folder_of_sets_joins_at_full_size(load_cases, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"no \.npz file"):
         load_cases(BENCH_DATA=str(tmp_path))

@@ -45,10 +45,13 @@ def test_the_tutorials_ordering_shows_up_in_compare_and_asv(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    compared, benchmarked = map(output_of, blocks("sh"))
-    assert re.search(r"spread-ordering\s+1\.0", compared)
+    installed, benchmarked, compared = map(output_of, blocks("sh"))
+    assert re.search(r"spread-ordering\s+1\.0", installed)
+    assert "Plugins: spread-ordering 1.0." in compared
+    assert "spread-ordering 1.0" in benchmarked
+    assert re.search("Ordering spread against adaptive: one at a time it (wins|ties|loses)", compared)
     assert re.search(r"adaptive \(spread\).* 100%", compared)
-    for measurement in ("track_coordinates_read", "track_time_over_faiss"):
+    for measurement in ("track_coordinates_read", "track_single_fraction_read", "track_time_over_faiss"):
         for ordering in ("spread", "adaptive"):
             assert re.search(rf"{measurement}[^\n]*\n[^\n]*\n[^[]* {ordering} [^\n]* \d+\.\d+", benchmarked)
     assert "faiss's BLAS is " in benchmarked
