@@ -1,4 +1,4 @@
-"""The result of a search for the nearest rows. It is made before the work, and each chunk of queries writes its part."""
+"""The result of a search for the nearest rows. It is made before the work, and each chunk of queries fills a part."""
 
 import numpy as np
 

@@ -63,7 +63,7 @@ class PrunedScan:
         self._count = len(chunk.problem.queries)
 
     def run(self, restriction: Restriction, is_guided: bool) -> np.ndarray | None:
-        """Return which queries were given up, if any. They are `is_guided` if their thresholds are near the final ones."""
+        """Return which queries were given up, if any. With `is_guided`, their thresholds start near the end's."""
         layout, count, geometry = self._layout, self._count, self._layout.geometry
         budget, credit, reserve = self._context.planner.budget(count, layout.covered)
         projected = borrow(projected_kind := (new_projected_queries, rounded_up(count), geometry.d, geometry.width))

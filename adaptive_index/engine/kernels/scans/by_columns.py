@@ -89,8 +89,9 @@ def order_columns(scores: FloatMatrix, places: Longs, found: ColumnOrders) -> No
     """Order the columns by falling score. The result is a permutation whatever the scores hold."""
     for query in range(len(scores)):
         for column in range(len(places)):
-            score = scores[query, column]
-            found.keys[column], found.columns[column] = 0 if np.isnan(score) else -score, places[column]
+            # A float's bits grow with its logarithm, and so spread evenly over the buckets of the sort.
+            bits = np.int64(np.float32(scores[query, column]).view(np.int32))
+            found.keys[column], found.columns[column] = -bits if bits >= 0 else bits + 2**31, places[column]
         start = sort_answer(found.keys, found.columns, len(places))
         for place in range(len(places)):
             found.orders[query, place] = found.columns[start + place]

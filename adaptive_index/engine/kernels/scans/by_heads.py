@@ -1,4 +1,4 @@
-"""The pruned scan for a batch. All of a block's visitors are multiplied with its head together, while it is in cache."""
+"""The pruned scan for a batch. A block's head is multiplied with all its visitors together, while it is in cache."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The plain scan for a batch under L2 or inner product: tiles of rows multiplied in bytes, or failing that in float32."""
+"""The plain scan for a batch under L2 or inner product: tiles of rows multiplied in bytes, or else in float32."""
 
 from typing import NamedTuple
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.compiling import inlined, subroutine
+from ..building.projecting import Basis, RotatingScratch, centre_query, rotate_precisely
 from ..distance import Geometry, open_visit, set_radius
 from ..format import Segment
 from ..groups import BUILDING_KERNELS
@@ -34,7 +35,6 @@ from ..stages.refining import (
     slots_ahead,
 )
 from ..stages.routing import FINISHED, NOT_STARTED, Plan, list_tasks, route
-from ..building.projecting import Basis, RotatingScratch, centre_query, rotate_precisely
 from .delivering import Share, deliver, own_part
 
 _REFINED_AT_ONCE = 256  # before the radius is brought up to date
@@ -207,7 +207,7 @@ def prefetch_survivors(target: Target, number: int, survivors: np.ndarray) -> No
 def seeds_wanted(target: Target, collector: Collector, number: int, query: int) -> int:
     """Return how many of a block's likeliest rows to refine for a first threshold, or 0 if that would not help."""
     count = int((2 * collector.k + 8) / target.allowed_share)
-    helps = 0 < collector.k and count <= min(target.segment.blocks[number].rows // 2, MOST_CANDIDATES)
+    helps = collector.k > 0 and count <= min(target.segment.blocks[number].rows // 2, MOST_CANDIDATES)
     return count if helps and collector.thresholds[query] == np.inf else 0
 
 
@@ -223,7 +223,7 @@ def seed(
     survivors: np.ndarray,
     scratch: VisitScratch,
 ) -> None:
-    """Give a query a threshold, from the rows with the lowest keys. They are not delivered: the visit finds them again."""
+    """Give a query a threshold, from the rows with the lowest keys. The visit will find those rows again."""
     segment, geometry, query, candidates = target.segment, target.geometry, visit.query, scratch.candidates
     rows, wanted = segment.blocks[number].rows, seeds_wanted(target, collector, number, query)
     if wanted:  # or else another thread has been quicker

@@ -1,4 +1,4 @@
-"""What the filters for rows that are not prepared have in common: each bounds a tile of rows, and this picks from it."""
+"""Each filter for rows that are not prepared bounds a tile of rows. This picks the candidates from such a tile."""
 
 from typing import NamedTuple
 

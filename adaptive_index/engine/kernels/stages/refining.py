@@ -1,7 +1,7 @@
 """Refining: survivors in, candidates out. All of a row's 8-bit codes bound its score from both sides.
 
-If the codes lie e from the row and at distance t from the query, the true distance is between t - e and t + e. The query
-is rounded to 16 bits, so that t costs one whole-number product.
+If the codes lie e from the row and at distance t from the query, the true distance is between t - e and t + e. The
+query is rounded to 16 bits, so that t costs one whole-number product.
 """
 
 from typing import NamedTuple

@@ -78,7 +78,7 @@ def round_tile(
     rounded: RoundedTile,
     tile: BoundedTile,
 ) -> tuple[float, float]:
-    """Return the greatest distance of a row from its codes, and the greatest length of those, both in the row's steps."""
+    """Return the greatest distance of a row from its codes, and the codes' greatest length, both in the row's steps."""
     size, words = span.stop - span.start, rounded.codes.shape[1] // WORD
     worst_error = longest = np.float32(0)
     for first in range(0, size, LANES):
