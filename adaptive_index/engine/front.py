@@ -286,7 +286,7 @@ class Engine:
     def _search_alone(
         self, rows: np.ndarray, query: np.ndarray, k: int, threads: int, allowed: Allowed, answer: Answer
     ) -> bool:
-        """Take the short way for one query. Return False, having done nothing, unless the search is of the usual kind."""
+        """Take the short way for one query. Return False, having done nothing, unless the search is a usual one."""
         planner, preparer, total = self._planner, self._preparer, len(rows)
         selected = total if allowed is None else count_allowed(allowed, total)
         is_usual = PLAIN_KERNELS.loaded and query.dtype is _FLOAT32 and query.shape[1] == self._d

@@ -177,12 +177,12 @@ def row_codes(segment: Segment, slot: int) -> Bytes:
 
 
 @inlined
-def from_upper_half(bits: int) -> float:
+def from_upper_half(bits: int) -> np.float32:
     return np.uint32(np.int64(bits) << 16).view(np.float32)
 
 
 @inlined
-def upper_half_rounded_up(value: float) -> int:
+def upper_half_rounded_up(value: float) -> np.int64:
     return (np.int64(np.float32(value).view(np.uint32)) + 0xFFFF) >> 16
 
 

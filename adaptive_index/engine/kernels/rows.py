@@ -14,7 +14,7 @@ from .primitives.views import CACHE_LINE, on_stack, viewed_as
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # the upper half of a float32
 OFFSET_INT8 = np.dtype([("offset_int8", np.uint8)])  # a signed byte plus 128, as faiss stores one
 
-STORED_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.float16, BFLOAT16, np.uint8, np.int8, OFFSET_INT8)))
+STORED_TYPES = (*map(np.dtype, ("f4", "f8", "f2")), BFLOAT16, np.dtype("u1"), np.dtype("i1"), OFFSET_INT8)
 _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16, _UINT8, _INT8, _OFFSET_INT8 = range(len(STORED_TYPES))
 _TAGS = {dtype: tag for tag, dtype in enumerate(STORED_TYPES)}
 

@@ -151,5 +151,6 @@ def shapes_in(basis: Basis, d: int, block_rows: np.ndarray) -> dict[str, tuple[i
 
 
 def _copied(struct: Part) -> Part:
-    arrays: dict[str, Any] = {name: part for name, part in struct.as_dict().items() if isinstance(part, np.ndarray)}
-    return replace(struct, **{name: aligned_copy(array) for name, array in arrays.items()})
+    arrays = {name: part for name, part in struct.as_dict().items() if isinstance(part, np.ndarray)}
+    copies: dict[str, Any] = {name: aligned_copy(array) for name, array in arrays.items()}
+    return replace(struct, **copies)

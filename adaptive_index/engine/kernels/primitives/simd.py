@@ -1,6 +1,6 @@
 """Explicit vector instructions for the kernels: a numba type backed by an LLVM vector, and its operations.
 
-Everything here is generic LLVM IR, which runs on any processor; `products` and `lookups` have what differs between them.
+Everything here is generic LLVM IR, which runs on any processor. What differs is in `products` and `lookups`.
 Offsets count elements from the start of a view, whatever its shape, and no access needs alignment.
 """
 

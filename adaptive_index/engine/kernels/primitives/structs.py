@@ -7,7 +7,7 @@ in every call, so it suits a few fields. A Struct is packed once and then passed
 import struct
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, dataclass_transform, get_args, get_type_hints
+from typing import Any, ClassVar, cast, dataclass_transform, get_args, get_type_hints
 
 from llvmlite import ir
 from numba import types
@@ -49,11 +49,13 @@ class Struct:
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, eq=False)(cls)
-        cls._packer = struct.Struct("".join(map(_format_of, annotations_of(cls).values())))
-        cls._array_types = {name: get_args(hint)[1:] for name, hint in annotations_of(cls).items()}
+        fields = annotations_of(cast(Any, cls))
+        cls._packer = struct.Struct("".join(map(_format_of, fields.values())))
+        cls._array_types = {name: get_args(hint)[1:] for name, hint in fields.items()}
 
     def __post_init__(self) -> None:
-        words, values = [], self.__dict__
+        words: list[Any] = []
+        values = self.__dict__
         for name, array_type in self._array_types.items():
             value = values[name]
             if array_type:
@@ -97,7 +99,7 @@ def require_type(value: Any, annotation: Any, name: str) -> None:
 
 
 class _StructType(types.Type):
-    def __init__(self, owner: type[Struct]) -> None:
+    def __init__(self, owner: Any) -> None:
         self.owner = owner
         super().__init__(f"Struct({owner.__module__}.{owner.__qualname__})")
 

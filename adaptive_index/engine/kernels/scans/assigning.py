@@ -1,6 +1,6 @@
 """The nearest of a few rows for each of many queries, as in k-means. The queries lie side by side in the lanes.
 
-A float32 product finds each query's two best rows. If the best leads by more than the product's error, it is the answer.
+A float32 product finds each query's two best rows. The best is the answer if it leads by more than the error.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ FEWEST_QUERIES = 64
 
 
 class Targets(NamedTuple):
-    """The rows, as the product takes them. A value is off by at most margin + margin_per_square * |query's offset|^2."""
+    """The rows, as the product takes them. A value is off by up to margin + margin_per_square * |query's offset|^2."""
 
     factors: FloatMatrix  # (rows padded to a group, d): the offsets times -2
     terms: Floats  # infinite for the padding

@@ -1,6 +1,6 @@
 """The pruned scan for a few queries, and for L1: each reads a block's 4-bit columns by itself."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -148,7 +148,7 @@ def _make_visits(
         task, current = plan.tasks[current], next_task(share, plan.counts, TAKEN)
         number, rows = task.block, segment.blocks[task.block].rows
         for place in range(task.start, task.stop):
-            query = np.int64(plan.visitors[place])
+            query: Any = np.int64(plan.visitors[place])
             if segment.blocks[number].is_copies:
                 visit_copies(problem, target, collector, number, query, scratch.visiting.candidates)
                 continue

@@ -55,10 +55,8 @@ def store_codes(panel: np.ndarray, row: int, word: int, four: tuple[Lanes, ...])
 @inlined
 def code_query(values: np.ndarray, size: int, largest: float, coded: CodedQueries, member: int) -> tuple[float, float]:
     """Round `size` values, which are padded with zeros. Return the step, and their distance from the codes."""
-    step = max(largest / LARGEST_QUERY_CODE, LEAST_STEP)
-    if HAS_SHORT_SUMS:
-        step = max(step, step_for_halves(values, size, LONGEST_QUERY_HALF))
-    step = np.float32(step)
+    least = max(largest / LARGEST_QUERY_CODE, LEAST_STEP)
+    step = np.float32(max(least, step_for_halves(values, size, LONGEST_QUERY_HALF)) if HAS_SHORT_SUMS else least)
     words, count = coded.words[member], (size + WORD - 1) // WORD
     errors, _ = round_to_bytes(values, size, step, viewed_as(words, np.int8))
     zero_codes = products.as_factors(simd.repeat(np.int32(0)))

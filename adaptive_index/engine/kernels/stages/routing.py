@@ -130,7 +130,7 @@ def list_tasks(plan: Plan, queries: int, blocks: int, threads: int) -> int:
         most = visits // threads + 1
     tasks = listed = 0
     for group in range(groups):
-        wanted, present, marked = plan.wanted[group], 0, 0
+        wanted, present, marked = plan.wanted[group], 0, np.int64(0)
         for query in range(queries):
             plan.present[present] = query
             present += wanted[query] != 0
