@@ -1,4 +1,4 @@
-"""The exact search: float32 or float64 rows in, float64 scores out. Internal; docs/scan.md explains it."""
+"""The exact search: rows of any stored type in, float64 scores out. Internal; docs/scan.md explains it."""
 
 from .explanation import Explanation
 from .front import Engine, compile_kernels
@@ -10,6 +10,7 @@ from .metric import Metric
 from .ordering import Ordering, OrderingError, OrderingSource
 from .preparing import Cancelled, LendRows
 from .selection import Allowed
+from .small import search_if_small
 
 __all__ = [
     "BFLOAT16",
@@ -28,5 +29,6 @@ __all__ = [
     "aligned_zeros",
     "compile_kernels",
     "is_bulk",
+    "search_if_small",
     "widened",
 ]

@@ -214,8 +214,11 @@ class Engine:
             return np.arange(len(rows))
 
         def within_first(queries: np.ndarray, allowed: np.ndarray) -> Hits:
-            # The whole job decides whether to prepare, and half of it is spared anyway.
-            count = max(len(queries), int(np.count_nonzero(allowed)) // 2 * (len(queries) > 256))
+            # Batches grow large only while few copies are found. Then each open row will search half of the others,
+            # and that whole job decides whether to prepare.
+            count = len(queries)
+            if count > self_search.LARGE_BATCH:
+                count = max(count, int(np.count_nonzero(allowed)) // 2)
             return self._run(rows, count, 0, threads, allowed, lambda s: s.within_first(queries, threshold, threads))
 
         return with_subnormals(self_search.find_duplicates, within_first, rows, tell)

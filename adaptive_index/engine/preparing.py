@@ -206,7 +206,8 @@ class Preparer:
             finally:
                 build.stop[0] = True
             if not build.was_displaced:
-                lend(lambda _: self.fit_stored_ordering(threads))
+                with suppress(Cancelled):  # the rows have been reset, and the layout with them
+                    lend(lambda _: self.fit_stored_ordering(threads))
                 return
 
     def try_to_prepare(self, lend: LendRows, threads: int) -> None:

@@ -17,6 +17,7 @@ AnySearch = Search | UncompiledSearch
 _QUERIES_FOR_EACH_THREAD = 1024
 _MOST_VALUES = 2**24  # of the queries, or of their answers, that are held at once
 _FIRST_BATCH = 16  # of the search for duplicates, which grows while it finds few
+LARGE_BATCH = 256
 
 
 def _ranks(layout: Layout | None, count: int) -> np.ndarray:

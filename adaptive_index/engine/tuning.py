@@ -46,6 +46,7 @@ class Tuning(NamedTuple):
     compiling_pruned: float = 25e9
     column_read: float = 0.025  # one 4-bit code
     pruned_query: float = 1.5e3
+    pruned_call: float = 20e3  # a search that costs less is made directly
 
     # When to prepare and to compile
     fewest_rows: int = 1024  # below this the plain scan takes no longer than a pruned scan's fixed costs

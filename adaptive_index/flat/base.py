@@ -218,10 +218,7 @@ class IndexBase(SelfJoins):
         return distances, self._ids_at(positions)
 
     def _nearest(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        store = self._store
-        allowed = None if params is None else self._allowed(params)
-        scan, threads = store.scan_for(queries), faiss.omp_get_max_threads()
-        return scan.search(store.rows(), self._transformed(queries), k, threads, allowed, True)
+        return self._store.search(self._transformed(queries), k, None if params is None else self._allowed(params))
 
     def search_and_reconstruct(
         self,

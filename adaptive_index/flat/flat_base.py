@@ -19,7 +19,7 @@ from adaptive_index.flat.store import Store
 
 class FlatBase(IndexBase):
     def _bind(self, native: swig.Native, settings: Settings) -> None:
-        self._native, self._store = native, Store(native, settings)
+        vars(self).update(_native=native, _store=Store(native, settings))  # past faiss's slow check of each name
 
     code_size = shape_field("code_size")
     codes = shape_field("codes").getter(lambda self: hand_over.watched(self._native.codes, self._store.hand_over))

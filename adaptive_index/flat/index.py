@@ -66,7 +66,7 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         dtype: DTypeLike = "float32",
     ) -> None:
         d, metric = as_integer(d, "d", 0, INT32_MAX), as_integer(metric, "metric", 0, INT32_MAX)
-        stored, settings = stored_types.named(dtype), Settings(ordering, rotation, auto_prepare)
+        stored, settings = stored_types.named(dtype), Settings.of(ordering, rotation, auto_prepare)
         if stored is stored_types.FULL:
             self._bind(self._new_native(d, metric), settings)
         elif type(self) is AdaptiveFlatIndex:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from adaptive_index.engine import Ordering, OrderingSource
@@ -24,6 +25,12 @@ class Settings:
         self.auto_prepare = bool(self.auto_prepare)
         self.source = ordering_source(self.ordering)
 
+    @classmethod
+    def of(cls, ordering: str | Ordering | type[Ordering], rotation: str | None, auto_prepare: bool) -> "Settings":
+        """Indexes share the defaults, which take longer to check than a small index takes to search."""
+        is_default = type(ordering) is str and (ordering, rotation, auto_prepare) == ("adaptive", "auto", True)
+        return _defaults() if is_default else cls(ordering, rotation, auto_prepare)
+
     def stored(self) -> dict[str, Any]:
         """Return plain data. Of an ordering given as an object only the name of its class is kept."""
         return {"ordering": self.source.name, "rotation": self.rotation, "auto_prepare": self.auto_prepare}
@@ -40,3 +47,8 @@ class Settings:
                 stacklevel=2,
             )
         return cls(**options)
+
+
+@cache
+def _defaults() -> Settings:
+    return Settings()

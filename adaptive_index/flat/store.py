@@ -9,12 +9,12 @@ from typing import Any, TypeVar, TypeVarTuple
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Cancelled, Engine
+from adaptive_index.engine import Allowed, Cancelled, Engine, search_if_small
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
 from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.openmp import between_forks
-from adaptive_index.flat.scans import FaissScan, engine_for
+from adaptive_index.flat.scans import PLAIN_KINDS, FaissScan, engine_for
 from adaptive_index.flat.selectors import MaskCache
 from adaptive_index.flat.settings import Settings
 
@@ -43,7 +43,8 @@ class Store:
         self.settings = settings
         self.lock = ReadWriteLock()
         self.handed_over_by: str | None = None
-        self._mapped = swig.is_mapped(flat.codes)
+        self._codes = flat.codes  # SWIG would make this anew each time
+        self._mapped = swig.is_mapped(self._codes)
         self._rows: np.ndarray | None = None
         self._mask_caches: dict[object, MaskCache] = {}
         self._scan: Engine | FaissScan | None = None
@@ -54,7 +55,7 @@ class Store:
     def rows(self) -> np.ndarray:
         rows = self._rows
         if rows is None or self.handed_over_by:
-            rows = self._rows = swig.rows_view(self.flat)
+            rows = self._rows = swig.rows_view(self.flat, self._codes)
         return rows
 
     def scan(self) -> Engine | FaissScan:
@@ -75,6 +76,15 @@ class Store:
             self._warned = True
             hand_over.warn(self.handed_over_by)
         return self.scan()
+
+    def search(self, queries: np.ndarray, k: int, allowed: Allowed) -> tuple[np.ndarray, np.ndarray]:
+        """The queries are contiguous float32, and as wide as the rows."""
+        rows, kind = self.rows(), PLAIN_KINDS.get(self.flat.metric_type)
+        span = range(len(rows)) if allowed is None else allowed
+        is_plain = kind is not None and type(span) is range and queries.shape[1] == rows.shape[1] > 0
+        if is_plain and (found := search_if_small(rows, span, kind, queries, k)):  # type: ignore[arg-type]
+            return found
+        return self.scan_for(queries).search(rows, queries, k, faiss.omp_get_max_threads(), allowed, True)
 
     def _would_prune(self) -> bool:
         repaid = self._search_work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE

@@ -75,14 +75,14 @@ def cloned(index: Native) -> Native:
     return real.read_index(reader)
 
 
-def rows_view(flat: Native) -> np.ndarray:
+def rows_view(flat: Native, codes: Any = None) -> np.ndarray:
     """Return the rows, read-only. The view is valid until the next change, and does not keep `flat` alive."""
-    d, codes, dtype = flat.d, flat.codes, stored_type(flat).dtype
+    d, codes, dtype = flat.d, flat.codes if codes is None else codes, stored_type(flat).dtype
     row_size = d * dtype.itemsize
     # Code that fills `codes` by hand sets `ntotal` apart from it.
     count = min(flat.ntotal, codes.size() // row_size) if d > 0 else flat.ntotal
     rows = np.ndarray((count, d), dtype, _view(codes.data(), count * row_size, np.uint8))
-    rows.flags.writeable = False
+    rows.setflags(False)
     return rows
 
 

@@ -1,13 +1,12 @@
 """The types in which rows may be stored, and how the kernels read each. An array's dtype is its tag."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from ..runtime.compiling import inlined, subroutine
 from .primitives import simd
 from .primitives.simd import LANES, Lanes
-from .primitives.structs import Struct
 from .primitives.views import CACHE_LINE, on_stack, viewed_as
 
 # numpy has neither of these, so each is a record with one field.
@@ -19,10 +18,13 @@ _FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16, _UINT8, _INT8, _OFFSET_INT8 = range(len
 _TAGS = {dtype: tag for tag, dtype in enumerate(STORED_TYPES)}
 
 
-class Rows(Struct):
+StoredBytes = Annotated[np.ndarray, np.uint8, 2]  # of each row
+
+
+class Rows(NamedTuple):
     """A matrix of any stored type. It need not be aligned."""
 
-    data: Annotated[np.ndarray, np.uint8, 2]  # the bytes of each row
+    data: StoredBytes
     d: int
     tag: int
 
@@ -33,6 +35,10 @@ def require_rows(matrix: np.ndarray, d: int) -> None:
         raise TypeError(f"rows cannot be stored as {matrix.dtype}")
     if matrix.ndim != 2 or matrix.shape[1] != d or not matrix.flags.c_contiguous:
         raise ValueError(f"the rows must be a C-contiguous matrix of {d} columns")
+
+
+def tag_of(dtype: np.dtype) -> int:
+    return _TAGS[dtype]
 
 
 def as_rows(matrix: np.ndarray) -> Rows:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined
+from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
 from ..groups import PLAIN_KERNELS
 from ..primitives.atomics import fetch_add
@@ -33,6 +33,13 @@ def new_sums_scratch(d: int) -> SumsScratch:
 
 @PLAIN_KERNELS.kernel
 def scan_by_sums(
+    problem: Problem, members: Longs, span: Span, allow: Allowances, collector: Collector, scratch: SumsScratch
+) -> None:
+    sum_span(problem, members, span, allow, collector, scratch)
+
+
+@subroutine
+def sum_span(
     problem: Problem, members: Longs, span: Span, allow: Allowances, collector: Collector, scratch: SumsScratch
 ) -> None:
     """Deliver each row of the span that can be in the answer of one of the members."""

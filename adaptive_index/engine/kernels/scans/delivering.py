@@ -63,6 +63,11 @@ def own_part(share: Share, count: int) -> range:
 
 @PLAIN_KERNELS.kernel
 def begin(given: FloatMatrix, queries: DoubleMatrix, threshold: float, collector: Collector) -> None:
+    begin_queries(given, queries, threshold, collector)
+
+
+@inlined
+def begin_queries(given: FloatMatrix, queries: DoubleMatrix, threshold: float, collector: Collector) -> None:
     """Get ready for the queries. If any are `given` in float32, they are widened into `queries` first."""
     for query in range(len(given)):
         for j in range(0, given.shape[1], LANES):
@@ -145,6 +150,11 @@ def verify_windows(
 
 @PLAIN_KERNELS.kernel
 def conclude(problem: Problem, collector: Collector, answer: Answer, share: Share) -> None:
+    conclude_queries(problem, collector, answer, share)
+
+
+@subroutine
+def conclude_queries(problem: Problem, collector: Collector, answer: Answer, share: Share) -> None:
     """Verify the candidates that are left. Then write the answer, or for a range add the last hits."""
     verified = 0
     for query in own_part(share, len(problem.queries)):
