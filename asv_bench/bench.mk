@@ -39,19 +39,22 @@ bench-compare: bench-plugins
 	$(ASV) continuous --factor $(FACTOR) $(ASV_OPTIONS) $(BASE) $(TIP)
 
 # The scripts behind the published figures. One that fails does not stop the others.
-SCRIPTS ?= revision speed serving variations hard_data whole_jobs scale ablation limits overhead sharded estimators tuning
+USUAL_SCRIPTS = speed first_calls revision threads small_indexes narrow_types self_joins graphs \
+	variations hard_data whole_jobs serving scale start_up ablation sharded
+SCRIPTS ?= $(USUAL_SCRIPTS) $(if $(TABLES),estimators)
+SMOKE_SCRIPTS = $(if $(filter file,$(origin SCRIPTS)),$(USUAL_SCRIPTS) estimators tuning,$(SCRIPTS))
 TARGET_DATA = $(if $(DATA),"$(DATA)",$(error name the folder of the sets, as in DATA=../sets))
 arguments_of = $(or $($(1)_ARGUMENTS),$(TARGET_DATA))
 speed_ARGUMENTS = $(TARGET_DATA) $(if $(CHART),--chart "$(CHART)")
 hard_data_ARGUMENTS = $(TARGET_DATA) $(if $(TABLES),--tables "$(TABLES)")
-estimators_ARGUMENTS = $(if $(TABLES),"$(TABLES)" --vectors $(TARGET_DATA),$(TARGET_DATA) --only graph) --repeats 1
+estimators_ARGUMENTS = $(if $(TABLES),"$(TABLES)",$(error name the folder of the tables with TABLES=)) --repeats 1
 run_script = $(BIN)/python asv_bench/targets/$(1).py $(2) $(OPTIONS) || status=1;
 
 targets: $(VENV)/.targets
 	@status=0; $(foreach script,$(SCRIPTS),$(call run_script,$(script),$(call arguments_of,$(script)))) exit $$status
 
 targets-smoke: $(VENV)/.targets
-	@status=0; $(foreach script,$(SCRIPTS),$(call run_script,$(script),--tiny)) exit $$status
+	@status=0; $(foreach script,$(SMOKE_SCRIPTS),$(call run_script,$(script),--tiny)) exit $$status
 
 bench-machine: $(VENV)/.bench
 	@$(ASV) machine --yes > /dev/null

@@ -1,4 +1,4 @@
-"""Where the gain comes from: faiss flat time / ours as quantising, clustering, rotating and the order are added."""
+"""Where the gain comes from: faiss flat time / ours as codes, clustering, rotating and the order are added."""
 
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -7,7 +7,7 @@ import numpy as np
 from common import MODES, filled, measuring, parser, search_times
 
 import adaptive_index as ai
-from adaptive_index.engine.layout import building, quantising
+from adaptive_index.engine.layout import blocks, building
 
 # Each is (clustered, rotation, ordering).
 STAGES = {
@@ -15,8 +15,6 @@ STAGES = {
     "+ clustering": (True, None, "natural"),
     "+ rotation, variance order": (True, "auto", "variance"),
     "+ adaptive order (the default)": (True, "auto", "adaptive"),
-    "No rotation, variance order": (True, None, "variance"),
-    "No rotation, adaptive order": (True, None, "adaptive"),
 }
 
 
@@ -29,7 +27,7 @@ def build(base, clustered, rotation, ordering):
     with ExitStack() as patches:
         if not clustered:  # the index has no switch for this, since no user would want one
             patches.enter_context(patch.object(building, "split_into_blocks", blocks_as_stored))
-            patches.enter_context(patch.object(quantising, "order_into_strips", lambda *_: None))
+            patches.enter_context(patch.object(blocks, "order_into_strips", lambda points: np.arange(len(points))))
         return filled(ai.AdaptiveFlatIndex(base.shape[1], ordering=ordering, rotation=rotation), base)
 
 
@@ -41,7 +39,7 @@ def main():
             alone, batch = (search_times(indexes, queries, size, options.repeats) for size in MODES.values())
             print(f"{name:<34}{'alone':>8}{'batch':>8}")
             for place, stage in enumerate(STAGES, 1):
-                print(f"{stage:<34}{alone[0] / alone[place]:>8.1f}{batch[0] / batch[place]:>8.1f}", flush=True)
+                print(f"{stage:<34}{alone[0] / alone[place]:>8.2f}{batch[0] / batch[place]:>8.2f}", flush=True)
 
 
 if __name__ == "__main__":

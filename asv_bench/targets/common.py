@@ -11,7 +11,7 @@ import numpy as np
 
 import adaptive_index as ai
 from adaptive_index.engine import compile_kernels
-from adaptive_index.engine.kernels.products import HAS_SHORT_SUMS
+from adaptive_index.engine.kernels.primitives.products import HAS_SHORT_SUMS
 from adaptive_index.engine.runtime.processor import INSTRUCTION_SET
 from adaptive_index.harness import datasets, machine
 from adaptive_index.harness.blas import restart_with_best_blas
@@ -101,6 +101,18 @@ def pair(base, metric=faiss.METRIC_L2):
     return [filled(ai.make_index(name, base.shape[1], metric), base) for name in ("faiss-flat", "adaptive")]
 
 
+def unprepared(base):
+    """Return our index holding the rows, and kept from ever preparing by itself."""
+    index = ai.AdaptiveFlatIndex(base.shape[1], auto_prepare=False)
+    index.add(base)
+    return index
+
+
+def median_seconds(jobs, repeats):
+    """Return the median time of each job. They take turns."""
+    return [median(times) for times in interleaved(dict(enumerate(jobs)), repeats).values()]
+
+
 def per_query(calls, repeats):
     """Return the median seconds per query of each `(search, queries, size)`, which takes them `size` at a time."""
 
@@ -110,8 +122,8 @@ def per_query(calls, repeats):
 
     for search, queries, size in calls:
         search(queries[: min(size, 32)])
-    times = interleaved({position: partial(job, *call) for position, call in enumerate(calls)}, repeats)
-    return [median(times[position]) / len(call[1]) for position, call in enumerate(calls)]
+    times = median_seconds([partial(job, *call) for call in calls], repeats)
+    return [taken / len(queries) for taken, (_, queries, _) in zip(times, calls, strict=True)]
 
 
 def share_of(index, queries, size):
@@ -131,11 +143,12 @@ def show(label, value, target=None, detail="", at_most=False):
     if target is not None:
         met = value <= target if at_most else value >= target
         verdict = f"{'<=' if at_most else '>='} {target:<6.3g}{'' if met else 'MISSED'}"
-    print(f"{label:<60}{value:>9.{2 if value >= 0.2 else 3}f}  {verdict:<17}{detail}".rstrip(), flush=True)
+    print(f"{label:<68}{value:>9.{2 if value >= 0.2 else 3}f}  {verdict:<17}{detail}".rstrip(), flush=True)
 
 
 def show_ratio(label, times, target=None, note=""):
     """Print the first time over the second, and return it."""
     theirs, ours = times
-    show(label, theirs / ours, target, f"{theirs * 1e6:.1f} / {ours * 1e6:.1f} us{note}")
+    unit, scale = ("s", 1) if ours >= 1 else ("ms", 1e3) if ours >= 1e-3 else ("us", 1e6)
+    show(label, theirs / ours, target, f"{theirs * scale:.2f} / {ours * scale:.2f} {unit}{note}")
     return theirs / ours

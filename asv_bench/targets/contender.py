@@ -1,38 +1,46 @@
 """One side of revision.py: `contender.py FOLDER` does the jobs that it is sent with the package in that folder.
 
-It uses only what every revision of the package offers. Jobs and results are pickles on standard input and output.
+It uses only what every revision since 0.2 offers. Jobs and results are pickles on standard input and output.
 """
 
-import importlib
 import pickle
 import sys
+from importlib import import_module
 from time import perf_counter
 
 import numpy as np
 
-WARM_UP_ROWS = 8192
+REHEARSAL_SHAPE = 4096, 64
 
 
 class Jobs:
     def __init__(self, folder):
         sys.path.insert(0, folder)
-        self._package = importlib.import_module("adaptive_index")
+        self._package = import_module("adaptive_index")
         if not self._package.__file__.startswith(folder):
             sys.exit(f"adaptive_index came from {self._package.__file__}, and not from {folder}")
+        self._resident_bytes = import_module("adaptive_index.harness.machine").resident_bytes
+        self._indexes = {}
 
-    def build(self, base, metric):
-        """Return the seconds that preparing takes, once a rehearsal has compiled what it needs."""
-        for rows in (base[:WARM_UP_ROWS], base):
-            self._index = self._package.AdaptiveFlatIndex(base.shape[1], metric)
-            self._index.add(rows)
-            start = perf_counter()
-            self._index.prepare()
-        return perf_counter() - start
+    def warm_up(self, metric):
+        """Compile every kernel, and load all else that a first index loads."""
+        import_module("adaptive_index.engine").compile_kernels()
+        self.build("adaptive", np.random.default_rng(0).random(REHEARSAL_SHAPE, np.float32), metric)
 
-    def search(self, queries, size, k):
-        """Return the seconds that calls of `size` queries take, and the bits of their distances beside their ids."""
+    def build(self, ordering, base, metric):
+        """Return the seconds that preparing takes, and the bytes that the index then holds."""
+        self._indexes.pop(ordering, None)
+        before = self._resident_bytes()
+        index = self._indexes[ordering] = self._package.AdaptiveFlatIndex(base.shape[1], metric, ordering)
+        index.add(base)
         start = perf_counter()
-        answers = [self._index.search(queries[first : first + size], k) for first in range(0, len(queries), size)]
+        index.prepare()
+        return perf_counter() - start, self._resident_bytes() - before
+
+    def search(self, ordering, queries, size, k):
+        """Return the seconds that calls of `size` queries take, and the bits of their distances beside their ids."""
+        index, start = self._indexes[ordering], perf_counter()
+        answers = [index.search(queries[first : first + size], k) for first in range(0, len(queries), size)]
         return perf_counter() - start, np.block([[distances.view(np.int32), ids] for distances, ids in answers])
 
 

@@ -1,11 +1,12 @@
 """The estimators against scikit-learn's, with one thread, and the survey's figures for GunPoint, CNN and CRR.
 
-    python asv_bench/targets/estimators.py TABLES [--vectors FOLDER] [--fashion FOLDER] [--only PART ...]
+    python asv_bench/targets/estimators.py TABLES [--fashion FOLDER] [--only PART ...]
     python asv_bench/targets/estimators.py --tiny
 
 TABLES holds htru.npz, shuttle.npz, letter.npz, credit.npz and gunpoint.npz, each with arrays X and y (and is_train for
-GunPoint). The graph is built on minilm.npz from asv_bench/make_sets.py. Fashion-MNIST is read from its four idx files,
-as Debian's dataset-fashion-mnist installs them. The exit status is 1 if an answer differs from scikit-learn's.
+GunPoint). Fashion-MNIST is read from its four idx files, as Debian's dataset-fashion-mnist installs them.
+
+The exit status is 1 if an answer differs from scikit-learn's.
 """
 
 import argparse
@@ -22,11 +23,10 @@ from sklearn.model_selection import KFold, cross_val_predict, train_test_split
 from sklearn.preprocessing import scale
 
 from adaptive_index.harness.timing import held_to, interleaved, seconds
-from adaptive_index.neighbors import CNN, CRR, KNeighborsClassifier, NearestNeighbors
+from adaptive_index.neighbors import CNN, CRR, KNeighborsClassifier
 
 ALGORITHMS = ("brute", "kd_tree", "ball_tree")
 SURVEY_K = 50
-GRAPH_ROWS, GRAPH_K = 50_000, 15
 # The number of half splits, and the mean share of the rows that faithful versions of CNN and CRR keep on them.
 SHARES = {"cancer": (20, 0.159, 0.250), "htru": (5, 0.095, 0.107), "credit": (3, 0.469, 0.587)}
 
@@ -37,7 +37,7 @@ class Files:
     has_targets = True
 
     def __init__(self, options):
-        self._tables, self._vectors, self._fashion = options.folder, options.vectors or options.folder, options.fashion
+        self._tables, self._fashion = options.folder, options.fashion
 
     def table(self, name):
         if name == "cancer":
@@ -55,10 +55,6 @@ class Files:
         labels = gzip.decompress((self._fashion / f"{part}-labels-idx1-ubyte.gz").read_bytes())
         return np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784), np.frombuffer(labels, np.uint8, offset=8)
 
-    def embeddings(self):
-        with np.load(self._vectors / "minilm.npz") as arrays:
-            return arrays["base"][:GRAPH_ROWS].copy()
-
 
 class Tiny:
     """Small generated data in place of each file. It shows that the parts run, and its figures mean nothing."""
@@ -74,9 +70,6 @@ class Tiny:
 
     def images(self, part):
         return self.table(part)
-
-    def embeddings(self):
-        return make_blobs(300, 24, random_state=0)[0].astype(np.float32)
 
 
 class Report:
@@ -115,24 +108,6 @@ def fashion(data, report, options):
     differing = queries[predictions["ours"] != predictions["brute"]]
     untied = np.count_nonzero(np.diff(ours.kneighbors(differing, 6)[0][:, 4:])) if len(differing) else 0
     report.mistakes(f"Fashion-MNIST: of {len(differing)} differing predictions, those with no tie", untied)
-
-
-def graph(data, report, options):
-    X, graphs = data.embeddings(), {}
-
-    def run(name, model):
-        graphs[name] = model.fit(X).kneighbors_graph(n_neighbors=GRAPH_K, mode="distance")
-
-    jobs = {"ours": partial(run, "ours", NearestNeighbors())}
-    for algorithm in ALGORITHMS if options.trees else ["brute"]:
-        jobs[algorithm] = partial(run, algorithm, sklearn.neighbors.NearestNeighbors(algorithm=algorithm))
-    jobs["ours"]()  # loads the kernels
-    ratio, best = speed_up(jobs, options.repeats)
-    report.figure(f"minilm, {GRAPH_K}-NN graph of {len(X):,}: {best}", f"{ratio:.2f}", "at least 10", ratio >= 10)
-    # Squares are compared, since scikit-learn's rounding error is in proportion to the rows' squared length.
-    found, expected = (graphs[name].data.reshape(len(X), GRAPH_K) ** 2 for name in ("ours", "brute"))
-    close = np.isclose(found, expected, rtol=1e-6, atol=1e-6 * (X**2).sum(axis=1).max())
-    report.mistakes("minilm, rows whose distances are not scikit-learn's", np.count_nonzero(~close.all(axis=1)))
 
 
 def speed_up(jobs, repeats):
@@ -191,17 +166,14 @@ def selection(data, report, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (fashion, graph, survey, gunpoint, selection)}
+    parts = {part.__name__: part for part in (fashion, survey, gunpoint, selection)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="TABLES", nargs="?")
     parser.add_argument("--tiny", action="store_true", help="run on small generated data, with no files or targets")
-    parser.add_argument("--vectors", type=Path, metavar="FOLDER", help="where minilm.npz is, by default in TABLES")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--repeats", type=int, default=3, help="the least of this many times counts")
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist", metavar="FOLDER")
-    parser.add_argument(
-        "--trees", "--fashion-trees", action="store_true", help="time the trees on Fashion-MNIST and minilm too (slow)"
-    )
+    parser.add_argument("--trees", action="store_true", help="time the trees on Fashion-MNIST too (slow)")
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32", help="of Fashion-MNIST's rows")
     parser.add_argument("--tables", nargs="+", default=["htru", "shuttle", "letter", "credit"])
     parser.add_argument("--folds", nargs="+", type=int, default=[2, 10])

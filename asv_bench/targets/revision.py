@@ -1,6 +1,9 @@
 """The working tree against a git revision, side by side: the revision's time / the tree's, prepared, k = 10.
 
-Each runs in a process of its own, and the two take turns. The exit status is 1 if their answers differ in any bit.
+Each runs in a process of its own, and the two take turns. On the sets, the tree's lone queries also race those of the
+variance order. The other parts time lone queries on generated data that 4-bit codes separate badly.
+
+The exit status is 1 if their answers differ in any bit.
 """
 
 import io
@@ -11,20 +14,23 @@ import sys
 import tarfile
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 
 import faiss
 import numpy as np
-from common import INSTRUCTION_SET, MODES, K, measuring, parser, show, show_ratio
+from common import BATCH, K, measuring, parser, show, show_ratio
+from hard_sets import FAMILIES, Generator
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "772699f"
-# Against the release, on the five other sets and on e5.
-BATCH_TARGETS = {"avx512-vnni": (1.8, 3), "avx512": (1.35, 2.2), "avx2": (1.35, 2.2)}
-TARGETS = {"alone": (1.2, 2.5), "batch": BATCH_TARGETS.get(INSTRUCTION_SET)}
-METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT}
-LONE_QUERIES = 300
+RELEASE = "c3070b0"
+# These hold against the release, under L2.
+LONE_TARGETS = {"fashion": 1.1, "sift": 1.15, "minilm": 1.25, "mpnet": 1.1, "gauss": 1.3, "e5": 1.45}
+MEAN_LONE_TARGET, BATCH_TARGET, HARD_DATA_TARGET = 1.3, 0.95, 1
+ORDER_TARGETS = dict.fromkeys(("sift", "minilm", "e5"), 1.05)
+MOST_MEMORY = 1.6  # times the vectors' size
+METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1}
+LONE_QUERIES, HARD_QUERIES = 200, 40
 
 
 def git(*arguments):
@@ -35,7 +41,7 @@ def git(*arguments):
 
 
 def exported(revision):
-    """Return a folder with the revision's package. It is kept, since kernels may be cached by their path."""
+    """Return a folder with the revision's package. It is kept for later runs."""
     commit = git("rev-parse", "--verify", f"{revision}^{{commit}}").decode().strip()
     folder = ROOT / "asv_bench/.asv/revisions" / commit
     if not folder.exists():
@@ -62,33 +68,79 @@ class Contender:
         return pickle.load(self._process.stdout)
 
 
-def race(name, base, queries, contenders, options):
-    """Print one set's figures, and return whether the answers are the same."""
-    old, new = (contender.ask("build", base, METRICS[options.metric]) for contender in contenders)
-    show(f"{name}: prepare", old / new, detail=f"{old:.2f} / {new:.2f} s")
-    all_same = True
-    for mode, size in MODES.items():
-        some = queries[: max(size, LONE_QUERIES)]
-        rounds = [[each.ask("search", some, size, K) for each in contenders] for _ in range(1 + options.repeats)]
-        same = all(np.array_equal(rounds[0][0][1], answer) for both in rounds for _, answer in both)
-        times = [median(taken for taken, _ in turns[1:]) / len(some) for turns in zip(*rounds, strict=True)]
-        has_target = TARGETS[mode] and options.revision == RELEASE and options.metric == "l2"
-        target = TARGETS[mode][name == "e5"] if has_target else None
-        show_ratio(f"{name}: {mode}", times, target, "" if same else "; THE ANSWERS DIFFER")
-        all_same &= same
-    return all_same
+class Race:
+    def __init__(self, old, new, options):
+        self._old, self._new, self._options = old, new, options
+        self._metric, self._has_targets = METRICS[options.metric], (options.revision, options.metric) == (RELEASE, "l2")
+        self._both = [(old, "adaptive"), (new, "adaptive")]
+        self.all_same = True
+        for contender in (old, new):
+            contender.ask("warm_up", self._metric)
+
+    def on_sets(self):
+        gains = {name: self._on_set(name, base, queries) for name, base, queries in self._options.each_set()}
+        target = self._target(MEAN_LONE_TARGET) if gains.keys() == LONE_TARGETS.keys() else None
+        show(f"alone, geometric mean of {len(gains)}", geometric_mean(gains.values()), target)
+
+    def on_hard_data(self, family):
+        for name, base, queries in family(Generator(self._options)):
+            self._build(self._both, base)
+            times = self._times(name, self._both, queries[:HARD_QUERIES], 1)
+            show_ratio(f"{name}: alone", times, self._target(HARD_DATA_TARGET))
+
+    def _on_set(self, name, base, queries):
+        """Print one set's figures, and return the gain of its lone queries."""
+        sides = [*self._both, (self._new, "variance")]
+        (old_time, old_bytes), (new_time, new_bytes), _ = self._build(sides, base)
+        show_ratio(f"{name}: prepare", (old_time, new_time))
+        detail = f"the revision holds {old_bytes / base.nbytes:.2f}"
+        show(f"{name}: bytes held / the vectors'", new_bytes / base.nbytes, MOST_MEMORY, detail, at_most=True)
+        old, new, by_variance = self._times(name, sides, queries[:LONE_QUERIES], 1)
+        show_ratio(
+            f"{name}: alone, variance order / adaptive", (by_variance, new), self._target(ORDER_TARGETS.get(name))
+        )
+        gain = show_ratio(f"{name}: alone", (old, new), self._target(LONE_TARGETS.get(name)))
+        # Under L1 a batch is taken one query after another, so fewer queries time it as well.
+        batch = queries[: LONE_QUERIES if self._metric == faiss.METRIC_L1 else BATCH]
+        show_ratio(f"{name}: batch", self._times(name, self._both, batch, len(batch)), self._target(BATCH_TARGET))
+        return gain
+
+    def _build(self, sides, base):
+        return [contender.ask("build", ordering, base, self._metric) for contender, ordering in sides]
+
+    def _times(self, name, sides, queries, size):
+        """Return each side's median seconds for a query, after a round that is not timed."""
+        rounds = [
+            [contender.ask("search", ordering, queries, size, K) for contender, ordering in sides]
+            for _ in range(1 + self._options.repeats)
+        ]
+        _, expected = rounds[0][0]
+        if not all(np.array_equal(answer, expected) for turns in rounds for _, answer in turns):
+            self.all_same = False
+            print(f"{name}: THE ANSWERS DIFFER in calls of {size}")
+        return [median(taken for taken, _ in turns[1:]) / len(queries) for turns in zip(*rounds, strict=True)]
+
+    def _target(self, target):
+        return target if self._has_targets else None
 
 
 def main():
-    arguments = parser(__doc__, repeats=5)
-    arguments.add_argument("--revision", help=f"default: {RELEASE}, which is release 0.1, or with --tiny HEAD")
+    arguments = parser(__doc__, ("sets", "wide_rows", "unequal_lengths"), repeats=5)
+    arguments.add_argument("--revision", help=f"default: {RELEASE}, which is release 0.2")
     arguments.add_argument("--metric", choices=METRICS, default="l2")
     with measuring(arguments) as options, ExitStack() as processes:
-        options.revision = options.revision or ("HEAD" if options.tiny else RELEASE)
-        print(f"The revision is {options.revision}.", flush=True)
-        contenders = [Contender(folder, processes) for folder in (exported(options.revision), ROOT)]
-        agreed = [race(*each, contenders, options) for each in options.each_set()]
-    sys.exit(0 if all(agreed) else 1)
+        # A tiny run races the tree against itself, which spares compiling another revision's kernels.
+        options.revision = options.revision or (None if options.tiny else RELEASE)
+        print(f"The revision is {options.revision or 'the working tree'}.", flush=True)
+        folders = exported(options.revision) if options.revision else ROOT, ROOT
+        race = Race(*(Contender(folder, processes) for folder in folders), options)
+        for part in options.only:
+            if part == "sets":
+                race.on_sets()
+            else:
+                race.on_hard_data(FAMILIES[part])
+    print("All answers have the same bits." if race.all_same else "SOME ANSWERS DIFFER.")
+    sys.exit(0 if race.all_same else 1)
 
 
 if __name__ == "__main__":

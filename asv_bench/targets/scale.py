@@ -1,11 +1,11 @@
-"""Memory on each set, a range search with a very large answer, and the costs of ten times the rows."""
+"""Peaks of memory on each set, a range search with a very large answer, and the costs of ten times the rows."""
 
 import tracemalloc
 from functools import partial
 
 import faiss
 import numpy as np
-from common import BATCH, MODES, TINY_QUERIES, K, filled, measuring, parser, per_query, show, show_ratio
+from common import BATCH, MODES, TINY_QUERIES, K, filled, measuring, parser, per_query, show, show_ratio, unprepared
 
 import adaptive_index as ai
 from adaptive_index.harness.machine import resident_bytes
@@ -15,19 +15,13 @@ SMALL, D = 500_000, 128
 ANSWER_ROWS, ANSWER_D, ANSWER_SHARE = 100_000, 32, 0.2  # 20 million hits for 1000 queries
 
 
-def traced(job):
-    """Return the bytes that a job leaves allocated, and its peak. numpy's arrays count, and faiss's do not."""
+def peak_bytes(job):
+    """Return the most bytes that a job had allocated at once. numpy's arrays count, and faiss's do not."""
     tracemalloc.start()
     job()
-    held, peak = tracemalloc.get_traced_memory()
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return held, peak
-
-
-def holding(base, **settings):
-    index = ai.AdaptiveFlatIndex(base.shape[1], **settings)
-    index.add(base)
-    return index
+    return peak
 
 
 def normal(options, rows, d):
@@ -37,13 +31,16 @@ def normal(options, rows, d):
 
 def memory(options):
     for name, base, queries in options.each_set():
-        index = holding(base)
-        held, peak = traced(index.prepare)
-        show(f"{name}: held / raw bytes", 1 + held / base.nbytes, 1.6, at_most=True)
-        show(f"{name}: peak / raw bytes", 1 + peak / base.nbytes, 2, at_most=True)
+        index = unprepared(base)
+        show(
+            f"{name}: peak of preparing / the vectors' bytes",
+            1 + peak_bytes(index.prepare) / base.nbytes,
+            2,
+            at_most=True,
+        )
         for copies in (1, 10):
             many = np.tile(queries, (copies, 1))
-            show(f"{name}: MB at the peak of {len(many)} queries", traced(partial(index.search, many, K))[1] / 1e6)
+            show(f"{name}: MB at the peak of {len(many)} queries", peak_bytes(partial(index.search, many, K)) / 1e6)
 
 
 def large_answer(options):
@@ -52,7 +49,7 @@ def large_answer(options):
     # faiss with and without its matrix product: either may be the faster with so many hits.
     peers = [filled(index, base) for index in (ai.make_index("faiss-flat", ANSWER_D), faiss.IndexFlatL2(ANSWER_D))]
     indexes = {
-        "unprepared": holding(base, auto_prepare=False),
+        "unprepared": unprepared(base),
         "prepared": filled(ai.AdaptiveFlatIndex(ANSWER_D), base),
     }
     for state, index in indexes.items():
@@ -60,7 +57,7 @@ def large_answer(options):
         limits, distances, ids = search(queries)
         label, size = f"range_search, {limits[-1] / 1e6:.1f} million hits, {state}", distances.nbytes + ids.nbytes
         del distances, ids
-        peak = traced(partial(search, queries))[1]
+        peak = peak_bytes(partial(search, queries))
         show(f"{label}: peak / answer", peak / size, 3, f"{peak / 1e6:.0f} / {size / 1e6:.0f} MB", at_most=True)
         calls = [(partial(each.range_search, thresh=radius), queries, BATCH) for each in (*peers, index)]
         *theirs, ours = per_query(calls, options.repeats)
@@ -73,7 +70,7 @@ def growth(options):
     indexes, figures = [], {"bytes held": [], "seconds to prepare": []}
     for rows in (base[:small], base):
         before = resident_bytes()
-        indexes.append(holding(rows))
+        indexes.append(unprepared(rows))
         figures["seconds to prepare"].append(seconds(indexes[-1].prepare))
         figures["bytes held"].append(max(resident_bytes() - before, 1))
     for mode, size in MODES.items():

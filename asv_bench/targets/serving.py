@@ -17,11 +17,11 @@ from unittest.mock import patch
 
 import faiss
 import numpy as np
-from common import PEER_QUERIES, K, measuring, parser, per_query, show, show_ratio
+from common import PEER_QUERIES, K, measuring, median_seconds, parser, per_query, show, show_ratio
 
 import adaptive_index.faiss as swap
 from adaptive_index.engine import compile_kernels
-from adaptive_index.harness.timing import interleaved, seconds
+from adaptive_index.harness.timing import seconds
 
 REQUESTS, COLD_REQUESTS, ROWS_AT_ONCE = 600, 200, 20
 
@@ -103,14 +103,19 @@ def restart(service):
 
 def start_unprepared(path, queries):
     index = swap.read_index(path)
-    return request_times(index, queries), index.is_prepared
+    times, is_prepared = request_times(index, queries), index.is_prepared
+    compile_kernels()  # or the compiler would outlive this process, and slow what is timed next
+    return times, is_prepared
 
 
 def first_requests(service):
     """From a file with no layout, so that compiling and preparing both happen beside the requests."""
     arguments = start_unprepared, service.file(layout=False), service.queries[:REQUESTS]
     with TemporaryDirectory() as empty:
-        for state, cache in {"fresh install": {"NUMBA_CACHE_DIR": empty}, "kernels cached": {}}.items():
+        caches = {"kernels cached": {}}
+        if not service.options.tiny:  # compiling cannot be made tiny
+            caches["fresh install"] = {"NUMBA_CACHE_DIR": empty}
+        for state, cache in caches.items():
             times, prepared = in_new_process(*arguments, **cache)
             detail = (
                 f"median {np.median(times):.4f}, all {times.sum():.1f}; {'' if prepared else 'not '}prepared by then"
@@ -159,9 +164,8 @@ def removal(service):
         index.remove_ids(next(ids))
 
     doomed = np.random.default_rng(2).choice(service.ids, (5 * service.options.repeats, 1), replace=False)
-    jobs = {library.__name__: partial(remove, service.index(library), iter(doomed)) for library in (faiss, swap)}
-    times = [np.median(taken) for taken in interleaved(jobs, len(doomed)).values()]
-    show_ratio(f"{service.name}: removing one id, faiss / ours", times, 1)
+    jobs = [partial(remove, service.index(library), iter(doomed)) for library in (faiss, swap)]
+    show_ratio(f"{service.name}: removing one id, faiss / ours", median_seconds(jobs, len(doomed)), 1)
 
 
 def evict_rows(rows, path):

@@ -2,7 +2,6 @@
 
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from common import (
@@ -17,6 +16,7 @@ from common import (
     share_of,
     show,
     show_ratio,
+    unprepared,
 )
 
 import adaptive_index as ai
@@ -24,21 +24,18 @@ from adaptive_index.harness.chart import blank_figure
 from adaptive_index.harness.timing import seconds
 
 TITLES = {"alone": "One query at a time", "batch": "1000 queries in one call"}
-PANORAMA_QUERIES = 40  # it takes a batch one query after another, so these time it as well as all would
-PREPARATIONS = 3
+PANORAMA_QUERIES = 20  # it takes a batch one query after another, so these time it as well as all would
 
 
 def measure(name, base, queries, repeats):
     """Print one set's figures, and return its ratios to faiss flat by mode: ours, and Panorama's."""
     flat, panorama = (filled(ai.make_index(peer, base.shape[1]), base) for peer in ("faiss-flat", "faiss-panorama"))
-    preparing = []
-    for _ in range(min(repeats, PREPARATIONS)):
-        ours = ai.AdaptiveFlatIndex(base.shape[1])
-        ours.add(base)
-        preparing.append(seconds(ours.prepare))
+    ours = unprepared(base)
+    preparing = seconds(ours.prepare)
     ratios, faiss_times = {}, {}
     for mode, size in MODES.items():
-        shares = {flat: share_of(flat, queries, size), ours: queries, panorama: queries[:PANORAMA_QUERIES]}
+        shares = {index: share_of(index, queries, size) for index in (flat, ours)}
+        shares[panorama] = queries[:PANORAMA_QUERIES]
         calls = [(partial(index.search, k=K), some, size) for index, some in shares.items()]
         faiss_times[mode], our_time, panorama_time = per_query(calls, repeats)
         ratios[mode] = (
@@ -49,8 +46,8 @@ def measure(name, base, queries, repeats):
     show(f"{name}: % of coordinates read, alone", 100 * np.mean([work.fraction_read for work in alone]))
     show(f"{name}: % of coordinates read, batch", 100 * batch.fraction_read)
     show(f"{name}: rows verified per query, batch", batch.rows_verified / len(queries))
-    taken = median(preparing)
-    show(f"{name}: prepare / faiss's batch", taken / (faiss_times["batch"] * len(queries)), 1, f"{taken:.2f} s", True)
+    faiss_batch = faiss_times["batch"] * len(queries)
+    show(f"{name}: prepare / faiss's batch", preparing / faiss_batch, 1, f"{preparing:.2f} s", at_most=True)
     return ratios
 
 

@@ -1,4 +1,4 @@
-"""Away from the headline: other orders, metrics, k, call sizes, radii, selectors, threads, and no preparing.
+"""Away from the headline: other metrics, k, call sizes, radii, selectors, and no preparing.
 
 A figure is faiss flat time / ours, unless its line names another ratio.
 """
@@ -8,7 +8,6 @@ from functools import cached_property, partial
 import faiss
 import numpy as np
 from common import (
-    BATCH,
     MODES,
     PEER_QUERIES,
     K,
@@ -20,15 +19,14 @@ from common import (
     search_times,
     share_of,
     show_ratio,
+    unprepared,
 )
 
 import adaptive_index as ai
 
 EMBEDDINGS = ("minilm", "mpnet", "e5")
-ORDER_TARGETS = dict.fromkeys(("sift", "gauss", *EMBEDDINGS), 1.1)
 INNER_PRODUCT_TARGETS = dict.fromkeys(EMBEDDINGS, 1 / 1.1)
 L1_TARGETS = {"fashion": 10, "sift": 6}
-CLOSE_RACE = 3  # times the repeats, where two of our own searches are compared
 
 
 class Case:
@@ -43,26 +41,14 @@ class Case:
 
     def race(self, label, indexes, size, target=None, **options):
         times = search_times(indexes, self.queries, size, self.repeats, **options)
-        return show_ratio(f"{self.name}: {label}", times, target)
-
-    def race_ours(self, label, searches, size, target):
-        calls = [(search, share_of(self.indexes[1], self.queries, size), size) for search in searches]
-        show_ratio(f"{self.name}: {label}", per_query(calls, CLOSE_RACE * self.repeats), target)
-
-
-def order(case):
-    by_variance = filled(ai.AdaptiveFlatIndex(case.base.shape[1], ordering="variance"), case.base)
-    searches = [partial(index.search, k=K) for index in (by_variance, case.indexes[1])]
-    for mode, size in MODES.items():
-        target = ORDER_TARGETS.get(case.name) if mode == "alone" else None
-        case.race_ours(f"variance order / adaptive order, {mode}", searches, size, target)
+        show_ratio(f"{self.name}: {label}", times, target)
 
 
 def inner_product(case):
     by_product = filled(ai.AdaptiveFlatIndex(case.base.shape[1], faiss.METRIC_INNER_PRODUCT), case.base)
-    searches = [partial(index.search, k=K) for index in (case.indexes[1], by_product)]
+    indexes, target = (case.indexes[1], by_product), INNER_PRODUCT_TARGETS.get(case.name)
     for mode, size in MODES.items():
-        case.race_ours(f"our L2 / our inner product, {mode}", searches, size, INNER_PRODUCT_TARGETS.get(case.name))
+        case.race(f"our L2 / our inner product, {mode}", indexes, size, target)
 
 
 def unequal_lengths(case):
@@ -81,11 +67,10 @@ def l1(case):
         show_ratio(f"{case.name}: L1, {mode}", per_query(calls, case.repeats), L1_TARGETS.get(case.name))
 
 
-def k(case):
-    for mode, size in MODES.items():
-        usual = case.race(f"k = 10, {mode}", case.indexes, size)
-        case.race(f"k = 100, {mode}", case.indexes, size, usual / 2, k=100)
-        case.race(f"k = 1000, {mode}", case.indexes, size, 1, k=1000)
+def large_k(case):
+    """first_calls.py has the batches."""
+    for k in (100, 1000):
+        case.race(f"k = {k}, alone", case.indexes, 1, 1, k=k)
 
 
 def call_sizes(case):
@@ -116,28 +101,16 @@ def selectors(case):
                 shares = zip(case.indexes, (case.queries[:count], case.queries[:200]), strict=True)
                 calls = [(partial(index.search, k=K, params=params), some, size) for index, some in shares]
                 label = f"{case.name}: {kind} selector of {share:.0%}, {mode}"
-                show_ratio(label, per_query(calls, case.repeats), 0.9 if is_slice else 1)
+                show_ratio(label, per_query(calls, case.repeats), 1)
 
 
-def unprepared(case):
-    ours = ai.AdaptiveFlatIndex(case.base.shape[1], auto_prepare=False)
-    ours.add(case.base)
-    calls = [(partial(index.search, k=K), case.queries[:PEER_QUERIES], 1) for index in (case.indexes[0], ours)]
+def no_preparing(case):
+    indexes = case.indexes[0], unprepared(case.base)
+    calls = [(partial(index.search, k=K), case.queries[:PEER_QUERIES], 1) for index in indexes]
     show_ratio(f"{case.name}: unprepared, alone", per_query(calls, case.repeats), 0.9)
 
 
-def threads(case):
-    def search(count, some):
-        faiss.omp_set_num_threads(count)
-        case.indexes[1].search(some, K)
-
-    for mode, size in MODES.items():
-        target = 1.7 if size == BATCH else 1
-        case.race_ours(f"our one thread / our two, {mode}", [partial(search, 1), partial(search, 2)], size, target)
-    faiss.omp_set_num_threads(1)
-
-
-PARTS = (order, inner_product, unequal_lengths, l1, k, call_sizes, radius, selectors, unprepared, threads)
+PARTS = (inner_product, unequal_lengths, l1, large_k, call_sizes, radius, selectors, no_preparing)
 # Unless sets are named, these parts leave out those that the performance page has no figure for.
 USUAL_SETS = {inner_product: EMBEDDINGS, unequal_lengths: ["minilm"], l1: list(L1_TARGETS)}
 

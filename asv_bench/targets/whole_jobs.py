@@ -37,7 +37,8 @@ def add_and_search(rows, query, index):
 
 
 def one_search(name, base, queries, repeats):
-    for count in (1, 10, 100, 1000):
+    """first_calls.py has the larger calls."""
+    for count in (1, 10):
         ratios = [running_ratios(base, [partial(search, queries[:count])]) for _ in range(repeats)]
         show(f"{name}: add, one search of {count}", np.median(ratios), 0.8)
 
