@@ -1,7 +1,7 @@
 """Every number that steers the engine's choices. They can change the time that a search takes, never its answer.
 
 Costs are nanoseconds on one core. They are formulas and not clock readings, so that a program takes the same path on
-every run. asv_bench/targets/tuning.py measures them, and tries the other numbers at half and twice their value.
+every run. asv_bench/targets/tuning.py tries any of these numbers at other values.
 """
 
 from typing import NamedTuple

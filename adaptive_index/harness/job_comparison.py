@@ -34,7 +34,8 @@ def compare_jobs(workload: Workload, rotation: str | None, threads: int, repeats
 
     warn_of_slow_blas()
     ours = Library(partial(AdaptiveFlatIndex, metric=workload.faiss_metric, rotation=rotation), IndexIDMap)
-    theirs = Library(partial(hooks.make_index, BASELINE, metric=workload.faiss_metric), swig.real.IndexIDMap)
+    tuned = Library(partial(hooks.make_index, BASELINE, metric=workload.faiss_metric), swig.real.IndexIDMap)
+    plain = Library(lambda d: swig.real.IndexFlat(d, workload.faiss_metric), swig.real.IndexIDMap)
     jobs, records = [job for family in JOBS.values() for job in family.values()], []
     with progress_bar(len(jobs), STEPS_LAYOUT) as bar:
         bar.set_description_str("compiling what the cache lacks, which can take a minute")
@@ -43,7 +44,8 @@ def compare_jobs(workload: Workload, rotation: str | None, threads: int, repeats
             rows, queries = job.data(workload.base, workload.queries)
             bar.set_description_str(name := job.describe(rows))
             with held_to(threads):
-                times, found = _race(job, {"": ours, "faiss_": theirs}, rows, queries, repeats)
+                libraries = {"": ours, "faiss_": tuned if job.is_batch else plain}
+                times, found = _race(job, libraries, rows, queries, repeats)
                 missed = _missed(job, found[""], rows, queries, workload.metric != "l2")
             speedup = times["faiss_seconds"] / times["seconds"]
             records.append(

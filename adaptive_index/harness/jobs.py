@@ -31,6 +31,8 @@ class Job:
     threads: int | None = None  # None leaves their number to the caller
 
     changes_index: ClassVar[bool] = False  # if so, each run needs a `start` of its own
+    # Only a batch gains from faiss's tuned wrapper, whose Python would slow the other jobs' small calls.
+    is_batch: ClassVar[bool] = False
 
     def data(self, base: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows and queries to give to `start`. Where there are too few queries, they are repeated."""
@@ -50,6 +52,8 @@ class Job:
 
 
 class FirstCall(Job):
+    is_batch = True
+
     def describe(self, rows: np.ndarray) -> str:
         return f"first call, {self.queries:,} queries, k = {self.k}"
 
@@ -65,6 +69,8 @@ class Assignment(FirstCall):
 
 
 class PreparedBatch(Job):
+    is_batch = True
+
     def describe(self, rows: np.ndarray) -> str:
         return f"prepared, {self.queries:,} queries, k = {self.k}" + f", {self.threads} threads" * bool(self.threads)
 

@@ -44,7 +44,8 @@ class _Job:
         self.run()
 
     def track_time_over_faiss(self, _):
-        theirs = Library(partial(ours("make_index"), "faiss-flat"), faiss.IndexIDMap)
+        flat = partial(ours("make_index"), "faiss-flat") if self.job.is_batch else faiss.IndexFlatL2
+        theirs = Library(flat, faiss.IndexIDMap)
         their_run = self.start(theirs)
         their_run()
         if self.job.changes_index:
