@@ -32,12 +32,12 @@ def fill_block(
     block["mean_square"] = np.partition(squares, len(squares) // 2)[len(squares) // 2]
     block["is_copies"] = squares.min() == squares.max() and (rows == rows[0]).all()
     if basis.is_rotated:
-        points, squares, moved = rotated_roughly(basis, offsets)
+        points, squares, moved = rotated_roughly(basis, offsets, basis.width)
     else:
         points, moved = rotated_precisely(basis, offsets, basis.width), np.zeros_like(squares)
     del offsets
 
-    order = np.arange(len(rows)) if block["is_copies"] else order_into_strips(points)
+    order = np.arange(len(rows)) if block["is_copies"] else order_into_strips(points, basis.is_rotated)
     slots = slice(block["first_slot"], block["first_slot"] + len(rows))
     segment.ids[slots] = ids[order]
     largest_square = _OUTLYING * (block["mean_square"] or squares.mean(dtype=np.float64))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely
+from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
 from ..kernels.distance import LONGEST
 from ..kernels.format import Segment, empty_segment
 from ..kernels.primitives.simd import padded
@@ -71,7 +71,7 @@ class Builder(NamedTuple):
 
     def _clustering_points(self, basis: Basis, d: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' routing columns, and which rows the basis can hold."""
-        columns = basis.routing_columns
+        columns = basis.routing_columns if basis.is_rotated else np.argsort(basis.places)[basis.routing_columns]
         points, usable = np.zeros((count, padded(len(columns))), np.float32), np.empty(count, np.bool_)
         piece, zero = 1 + _PIECE_VALUES // d, np.zeros(len(basis.origin), np.float32)
 
@@ -80,7 +80,9 @@ class Builder(NamedTuple):
             some = slice(start, min(start + piece, count))
             offsets, squares = offsets_from(basis, self.read(first + np.arange(some.start, some.stop)), zero)
             usable[some] = squares < LONGEST**2
-            points[some, : len(columns)] = rotated_precisely(basis, offsets, columns.max() + 1).take(columns, axis=1)
+            if basis.is_rotated:
+                offsets = rotated_roughly(basis, offsets, columns.max() + 1)[0]
+            points[some, : len(columns)] = offsets.take(columns, axis=1)
             if basis.unit_queries:  # rows of like length belong together: a block is judged by its longest
                 points[some, -1] = 2 * np.sqrt(squares)
 

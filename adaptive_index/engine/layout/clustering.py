@@ -7,6 +7,7 @@ from ..kernels.format import STRIP
 from ..runtime.threads import run
 
 _TRIAL_SAMPLE = 64
+_LEADING_COLUMNS = 96  # after a rotation, these hold the directions in which a block is cut
 _DISTINCT = 0.75  # of a group's variance is left within its two parts
 
 
@@ -41,8 +42,8 @@ def _has_distinct_parts(points: np.ndarray, ids: np.ndarray) -> bool:
     return bool(left + right < _DISTINCT * whole)
 
 
-def order_into_strips(points: np.ndarray) -> np.ndarray:
+def order_into_strips(points: np.ndarray, is_rotated: bool) -> np.ndarray:
     """Return an order in which each strip's points are close together."""
     order = np.arange(len(points))
-    split(points, order, STRIP, STRIP)
+    split(np.ascontiguousarray(points[:, :_LEADING_COLUMNS]) if is_rotated else points, order, STRIP, STRIP)
     return order

@@ -63,10 +63,13 @@ def rotated_precisely(basis: Basis, vectors: np.ndarray, width: int) -> np.ndarr
     return points
 
 
-def rotated_roughly(basis: Basis, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Round the vectors to 16 bits and rotate them. Also return their squared lengths then, and the rounding errors."""
+def rotated_roughly(basis: Basis, vectors: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Round the vectors to 16 bits, and return at least `width` rotated columns.
+
+    Also return their squared lengths once rounded, and the rounding errors.
+    """
     squares, errors = np.empty((2, len(vectors)), np.float32)
-    points = np.empty((len(vectors), padded(basis.width)), np.float32)
+    points = np.empty((len(vectors), padded(min(max(width, SLICE), basis.width))), np.float32)
     _rotate_roughly(basis, vectors, points, squares, errors, new_rotating_scratch(vectors.shape[1], 0))
     return points, squares, errors
 

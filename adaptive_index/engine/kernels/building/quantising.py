@@ -118,14 +118,15 @@ def code_columns(
     for strip in range(strips_of(block)):
         for place in range(STRIP):
             slot = min(strip * STRIP + place, len(order) - 1)
-            sums = simd.repeat(np.float32(0))
+            sums, (byte, shift) = simd.repeat(np.float32(0)), nibble_place(place)
             for j in range(0, len(spreads), LANES):
                 codes, gaps = _cells(simd.load(points[order[slot]], j), simd.load(spreads, j))
-                simd.store(cells[place], j, simd.convert(codes, np.uint8))
+                if shift:  # the byte's lower half is there already
+                    codes = simd.multiply_add(codes, 16, simd.convert(simd.load(cells[byte], j), np.float32))
+                simd.store(cells[byte], j, simd.convert(codes, np.uint8))
                 sums = simd.multiply_add(gaps * simd.load(weights, j), gaps, sums)
             errors[slot] = simd.total(sums)
         for column in range(segment.columns.shape[1]):
             line = segment.nibbles[column_start(segment, block, column) + strip * CACHE_LINE :]
-            for place in range(STRIP):
-                byte, shift = nibble_place(place)
-                line[byte] |= cells[place, column] << shift
+            for byte in range(CACHE_LINE):
+                line[byte] = cells[byte, column]
