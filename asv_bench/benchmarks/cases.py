@@ -65,6 +65,12 @@ def ours(name):
         raise Absent(f"there is no {name} to measure: {error}") from error
 
 
+# Loading the kernels takes longer than a smallest case. A real run leaves it to each case, for its peak of memory.
+if SMALLEST:
+    with suppress(Absent):
+        ours("engine.compile_kernels")()
+
+
 def ratio_of_times(job, other, turns=7):
     """The two take turns, so that a busy spell slows both. Times and not speeds, since asv takes lower for better."""
     times = interleaved({"job": job, "other": other}, 1 if SMALLEST else turns)
