@@ -27,7 +27,7 @@ def build(base, clustered, rotation, ordering):
     with ExitStack() as patches:
         if not clustered:  # the index has no switch for this, since no user would want one
             patches.enter_context(patch.object(building, "split_into_blocks", blocks_as_stored))
-            patches.enter_context(patch.object(blocks, "order_into_strips", lambda points: np.arange(len(points))))
+            patches.enter_context(patch.object(blocks, "order_into_strips", lambda points, *_: np.arange(len(points))))
         return filled(ai.AdaptiveFlatIndex(base.shape[1], ordering=ordering, rotation=rotation), base)
 
 
