@@ -250,7 +250,7 @@ class Search:
             hits := self._try_within(queries[:count], threshold, threads, dtype, first_slots[:count], capacity)
         ) is None:
             if capacity < most:
-                capacity = most
+                capacity = min(most, 16 * capacity)
             elif count == 1:
                 return self._find_very_many(queries[:1], threshold, threads, dtype)
             else:
