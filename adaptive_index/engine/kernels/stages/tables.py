@@ -36,7 +36,7 @@ _TARGET, _SPREAD, _LEAST, _MOST, _WEIGHT = range(5)
 class TableTuning(Struct):
     shrink: float = 0.7  # a; above 0.25 and at most 1
     near_share: float = 0.1  # of the query's squared offset. Below this squared radius, a is 1
-    units: float = 12_000  # into which the limit is divided
+    units: float = 30_000  # into which the limit is divided
     entry_range: float = 1.8  # the entries of four columns saturate at this many times their usual sum
 
 
