@@ -119,7 +119,7 @@ def verify_checksum(path: FileName) -> None:
 
 def _index_of(loaded: file_format.Loaded, name: str) -> Any:
     index = adopted(loaded.native, Settings.from_stored(loaded.settings))
-    if loaded.layout:
+    if "layout" in loaded.settings:
         try:
             index._store.restore_layout(loaded.layout)
         except ValueError as error:

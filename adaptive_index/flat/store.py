@@ -115,11 +115,11 @@ class Store:
         engine = self.engine()
         return engine.stored_layout() if engine else None
 
-    def restore_layout(self, arrays: dict[str, np.ndarray]) -> None:
-        """The arrays may be mapped if the rows are."""
+    def restore_layout(self, arrays: dict[str, np.ndarray] | None) -> None:
+        """The arrays may be mapped if the rows are. None stands for a layout that must be built anew."""
         if engine := self.engine():
             engine.restore_layout(arrays, len(self.rows()))
-            self._asked_to_prepare = engine.prepared
+            self._asked_to_prepare = True
 
     def mask_cache(self, owner: object) -> MaskCache:
         """Return the masks cached for one view of the rows: an id map sees other ids than its flat index."""

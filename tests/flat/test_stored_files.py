@@ -13,7 +13,7 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
-from tests.flat.support import CAN_MAP, METRICS, assert_exact, assert_same, expected_search
+from tests.flat.support import CAN_MAP, METRICS, assert_exact, assert_same, expected_search, wait_for_background_work
 
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 IDS = [30, 10, 2**40]
@@ -104,7 +104,7 @@ SETTINGS_0_2 = {"rotated": ("variance", "pca", True), "by-hand": ("adaptive", "a
 
 @pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
 @pytest.mark.parametrize("name", KINDS_0_2)
-def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_prunes_once_prepared(stored, name, way):
+def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_layout_built_anew(stored, name, way):
     folder, (kind, metric, d, count) = stored / "every-kind-v2", KINDS_0_2[name]
     if way == "pickle":
         index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
@@ -123,7 +123,9 @@ def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_prunes_once
     transformed = faiss.NormalizationTransform(d).apply(queries) if name == "cosine" else queries
     expected = expected_search(rows, transformed, 3, metric, ids=IDS_0_2.get(name))
     assert_same(index.search(queries, 3), expected)
-    index.prepare()
+    wait_for_background_work()
+    if way == "pickle":  # which holds no layout to be built anew
+        index.prepare()
     assert index.explain(queries, 3).path == "pruned"
     assert_same(index.search(queries, 3), expected)
     np.testing.assert_array_equal(faiss.serialize_index(index), faiss.serialize_index(plain))

@@ -13,6 +13,7 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index import faiss as swap
+from adaptive_index.builtin.orderings import Covariance
 from adaptive_index.engine import is_bulk
 from adaptive_index.engine.layout import storing
 from adaptive_index.flat import file_format, stored_layout
@@ -129,7 +130,6 @@ def test_a_layout_in_a_file_whose_name_is_not_utf8(tmp_path, flags):
     assert is_pruned(ai.read_index(name, flags))
 
 
-@pytest.mark.usefixtures("eager")
 @read_or_mapped
 def test_a_layout_of_another_version_is_built_again(path, monkeypatch, flags):
     with monkeypatch.context() as patch:
@@ -141,6 +141,19 @@ def test_a_layout_of_another_version_is_built_again(path, monkeypatch, flags):
     wait_for_background_work()
     assert is_pruned(loaded)
     assert ai.read_index(path, flags, prepare=True).is_prepared
+
+
+@read_or_mapped
+def test_a_stored_ordering_is_fitted_only_when_a_lone_query_needs_it(path, monkeypatch, flags):
+    ai.write_index(filled(prepared=True, ordering="covariance"), path)
+    fit, fitted = Covariance.fit, []
+    monkeypatch.setattr(Covariance, "fit", lambda *arguments: fitted.append(fit(*arguments)))
+    loaded = ai.read_index(path, flags)
+    assert loaded.explain(ROWS[:30], 5).path == "pruned"
+    assert not fitted
+    for _ in range(2):
+        assert loaded.explain(QUERIES[:1], 5).path == "pruned"
+    assert len(fitted) == 1
 
 
 def test_with_no_room_for_the_layout_the_index_opens_without_it(path, monkeypatch):
@@ -268,6 +281,9 @@ def test_a_layout_that_is_not_tied_to_its_rows_is_used_when_read_but_not_when_ma
     overwrite(path, faiss.serialize_index(filled(ROWS[::-1])))
     mapped = ai.read_index(path, MAPPED)
     assert not mapped.is_prepared
+    assert_exact(mapped, ROWS[::-1])
+    wait_for_background_work()
+    assert is_pruned(mapped)
     assert_exact(mapped, ROWS[::-1])
 
 
