@@ -59,6 +59,7 @@ class IndexBase(SelfJoins):
         return rows
 
     def _ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """It may overwrite the positions."""
         return positions
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:

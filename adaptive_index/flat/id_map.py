@@ -18,6 +18,8 @@ from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.flat.wrapper import Wrapper
 
+_TRANSLATED_AT_ONCE = 2**16  # ids
+
 
 class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
     """Gives the rows of an index ids of the caller's choosing. Ties go to the row added first.
@@ -98,8 +100,16 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
         ids = self._checked_ids()
         if not len(ids):
             return positions
-        found = ids[positions]
-        found[positions < 0] = -1
+        if positions.size <= _TRANSLATED_AT_ONCE:
+            found = ids[positions]
+            found[positions < 0] = -1
+            return found
+        # A large result is rewritten a piece at a time, so that it is not held twice.
+        found = np.ascontiguousarray(positions)
+        cells = found.reshape(-1)
+        for start in range(0, len(cells), _TRANSLATED_AT_ONCE):
+            piece = cells[start : start + _TRANSLATED_AT_ONCE]
+            np.copyto(piece, ids[piece], where=piece >= 0)
         return found
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:

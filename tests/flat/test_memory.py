@@ -186,6 +186,24 @@ def test_prepare_with_no_room_raises_and_succeeds_later():
 
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize("form", ["Flat", "IDMap,Flat"])
+@pytest.mark.usefixtures("one_thread")
+def test_a_large_top_k_search_takes_little_more_than_its_answer(form, prepared):
+    index, _ = with_rows(swap.index_factory(ROWS.shape[1], form), ROWS[:1100])
+    index.auto_prepare, queries = False, np.tile(ROWS, (20, 1))
+    if prepared:
+        index.prepare()
+    index.search(queries[:5000], 100)  # scratch is kept, and does not grow with the queries
+    tracemalloc.start()
+    try:
+        answer = index.search(queries, 100)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.3 * sum(part.nbytes for part in answer)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize("form", ["Flat", "IDMap,Flat"])
 def test_a_large_range_search_takes_at_most_three_times_its_answer(form, prepared):
     index, _ = with_rows(swap.index_factory(ROWS.shape[1], form))
     index.auto_prepare = False
