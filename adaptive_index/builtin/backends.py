@@ -3,7 +3,6 @@
 All answer as a faiss flat index does: squared L2, best first, padded with id -1. Listing them imports nothing heavy.
 """
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import faiss
 import numpy as np
 
+from adaptive_index.engine.runtime.mutex import Mutex
 from adaptive_index.flat import AdaptiveFlatIndex
 from adaptive_index.flat.scans import PADDING
 from adaptive_index.flat.swig import real
@@ -57,7 +57,7 @@ class Flat(real.IndexFlat):
     """
 
     _SMALLEST_BATCH = 20
-    _threshold_lock = threading.Lock()  # the threshold is one variable for the whole process
+    _threshold_lock = Mutex()  # the threshold is one variable for the whole process
 
     def search(self, x: Any, k: int, **options: Any) -> Answer:
         return self._at_its_best(super().search, x, k, **options)
@@ -68,12 +68,16 @@ class Flat(real.IndexFlat):
     def _at_its_best(self, method: Callable[..., Any], x: Any, limit: float, **options: Any) -> Any:
         if len(x) < self._SMALLEST_BATCH:
             return method(x, limit, **options)
-        with self._threshold_lock:
-            usual, faiss.cvar.distance_compute_blas_threshold = faiss.cvar.distance_compute_blas_threshold, 0
+
+        def with_no_threshold() -> Any:
+            usual = faiss.cvar.distance_compute_blas_threshold
             try:
+                faiss.cvar.distance_compute_blas_threshold = 0
                 return method(x, limit, **options)
             finally:
                 faiss.cvar.distance_compute_blas_threshold = usual
+
+        return self._threshold_lock.hold(with_no_threshold)
 
 
 class Panorama:

@@ -11,6 +11,7 @@ import pluggy
 from faiss import METRIC_L2
 
 from adaptive_index.engine import Ordering, OrderingSource
+from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.hooks import specs
 
 Offers = Mapping[str, Callable[..., Any]]
@@ -140,7 +141,8 @@ def _load(entry_point: EntryPoint) -> Plugin:
     manager = pluggy.PluginManager(specs.GROUP)
     manager.add_hookspecs(specs)
     try:
-        manager.register(entry_point.load(), entry_point.name)
+        # A child that was forked during the import would wait for ever for the module's lock.
+        manager.register(between_forks(entry_point.load), entry_point.name)
         manager.check_pending()
         offers = _checked(manager.hook.adaptive_index_orderings()), _checked(manager.hook.adaptive_index_backends())
     except (Exception, SystemExit) as error:

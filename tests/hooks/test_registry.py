@@ -1,5 +1,6 @@
 import sys
 import textwrap
+import threading
 import warnings
 from types import SimpleNamespace
 
@@ -8,7 +9,17 @@ import pytest
 
 import adaptive_index as ai
 from adaptive_index.hooks import installed_plugins, ordering_source, registry
-from tests.flat.support import ROWS, D, assert_exact, filled, is_pruned
+from tests.flat.support import (
+    ROWS,
+    D,
+    assert_exact,
+    filled,
+    forks,
+    is_pruned,
+    posix_only,
+    succeeds_in_a_fork,
+    wait_until,
+)
 
 GOOD = """
     import adaptive_index as ai
@@ -164,3 +175,22 @@ def test_a_name_is_traced_to_its_plugins_package_and_version(install):
     install("good", GOOD)
     assert registry.origin("orderings", "spread") == registry.origin("backends", "echo") == "good-package 1.2"
     assert registry.origin("orderings", "variance") == registry.origin("orderings", object()) == ""
+
+
+@posix_only
+@forks
+def test_a_child_that_is_forked_during_a_plugins_import_can_use_the_plugin(install):
+    waits_for_a_fork = """
+    import time
+    from adaptive_index.engine.runtime import forks
+
+    is_importing = True
+    while not forks._forks:
+        time.sleep(0.001)
+    """
+    install("slow", waits_for_a_fork + GOOD)
+    importing = threading.Thread(target=ai.orderings, daemon=True)
+    importing.start()
+    wait_until(lambda: hasattr(sys.modules.get("slow"), "is_importing"))
+    assert succeeds_in_a_fork(lambda: ordering_source("spread"))
+    importing.join()
