@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from adaptive_index.engine.runtime.cache import KERNEL_SOURCES
+
 PACKAGE = Path(__file__).parents[1] / "adaptive_index"
 # From the top down. A part may import from the layers below its own.
 LAYERS = [
@@ -20,8 +22,7 @@ LAYERS = [
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
-def parts_imported(source, package):
-    """Return the parts that the source imports. A name that the package itself exports belongs to `__init__`."""
+def names_imported(source, package):
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -29,7 +30,12 @@ def parts_imported(source, package):
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             names += [f"{module}.{alias.name}" for alias in node.names]
-    paths = [[*name.split("."), "__init__"] for name in names]
+    return names
+
+
+def parts_imported(source, package):
+    """Return the parts that the source imports. A name that the package itself exports belongs to `__init__`."""
+    paths = [[*name.split("."), "__init__"] for name in names_imported(source, package)]
     return {path[1] if path[1] in DEPTHS else "__init__" for path in paths if path[0] == PACKAGE.name}
 
 
@@ -43,6 +49,20 @@ def test_no_part_imports_from_its_own_layer_or_a_higher_one():
     assert found == set(DEPTHS)
     # The one exception lets a frozen program find the built-in plugins.
     assert wrong == [f"{Path('adaptive_index/hooks/registry.py')} imports builtin"]
+
+
+def test_the_kernels_import_only_what_their_cache_watches():
+    watched = tuple(
+        f"adaptive_index.engine.{path.removesuffix('.py').strip('/')}.".replace("/", ".") for path in KERNEL_SOURCES
+    )
+    others = []
+    for file in (PACKAGE / "engine" / "kernels").rglob("*.py"):
+        names = names_imported(file.read_text("utf-8"), ".".join(file.parent.relative_to(PACKAGE.parent).parts))
+        others += [
+            (file.name, name) for name in names if name.startswith(PACKAGE.name) and not name.startswith(watched)
+        ]
+    # A group only lists kernels, and puts nothing into their machine code.
+    assert others == [("groups.py", "adaptive_index.engine.runtime.loading.KernelGroup")]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from adaptive_index.engine.kernels.groups import PLAIN_KERNELS, PRODUCT_KERNELS
+from adaptive_index.engine.kernels.primitives.structs import annotations_of
+from adaptive_index.engine.tuning import Cost
 from tests.engine import support
 
 
@@ -19,7 +23,13 @@ def small_blocks(tune):
 @pytest.fixture
 def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    tune(least_budget=1e18)
+    tune(least_budget=1e18, rest_factor=0)
+
+
+@pytest.fixture
+def keeping_to_bytes(tune):
+    """Keep a product in bytes, so that floats cannot hide a wrong bound."""
+    tune(multiplying_floats=Cost(1e4, 0))
 
 
 @pytest.fixture
@@ -28,3 +38,21 @@ def uncompiled(monkeypatch):
     for group in (PLAIN_KERNELS, PRODUCT_KERNELS):
         monkeypatch.setattr(group, "loaded", False)
     monkeypatch.setattr("adaptive_index.engine.Engine._get_plain_kernels", lambda *_: False)
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Return a function that watches a kernel. It returns a list, which gains `note(arguments)` after each call."""
+
+    def start(kernel, note=lambda arguments: True):
+        notes, entry_point, names = [], kernel.entry_point, annotations_of(kernel.function)
+
+        def call(*arguments):
+            result = entry_point(*arguments)
+            notes.append(note(SimpleNamespace(**dict(zip(names, arguments, strict=True)))))
+            return result
+
+        monkeypatch.setattr(kernel, "entry_point", call)
+        return notes
+
+    return start

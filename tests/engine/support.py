@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adaptive_index.engine import Engine, Kind, Metric
+from adaptive_index.engine import BFLOAT16, OFFSET_INT8, Engine, Kind, Metric
 from adaptive_index.engine.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
@@ -31,6 +31,23 @@ def assert_exact(engine, rows, queries, k, metric="l2", threads=1, allowed=None)
         found = engine.search(rows, queries[some], k, threads, allowed)
         np.testing.assert_array_equal(found[1], ids[some])
         assert same_bits(found, (scores[some], ids[some]))
+
+
+def type_name(dtype):
+    return dtype.names[0] if dtype.names else dtype.name
+
+
+def stored_as(rows, dtype):
+    """Return the rows cut down to one of the stored types, and the float64 values that they then have."""
+    if dtype == BFLOAT16:
+        bits = rows.astype(np.float32).view(np.uint32) >> 16
+        return bits.astype(np.uint16).view(BFLOAT16), (bits << 16).view(np.float32).astype(np.float64)
+    if dtype == OFFSET_INT8:
+        signed, values = stored_as(rows, np.dtype(np.int8))
+        return (signed.astype(np.int16) + 128).astype(np.uint8).view(OFFSET_INT8), values
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    stored = np.clip(rows.astype(np.float64), limits.min, limits.max).astype(dtype)
+    return stored, stored.astype(np.float64)
 
 
 def correlated(rng, n, d):

@@ -4,12 +4,14 @@ A case is rows, queries and the one row that the first query must find. The radi
 so the bound is tested where it is tightest.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from adaptive_index.engine import front
-from adaptive_index.engine.layout import building, prepared
-from adaptive_index.engine.layout.allowances import Allowances, allowances
+from adaptive_index.engine.kernels.allowances import allowances
+from adaptive_index.engine.layout import basis
 from tests import oracle
 from tests.engine.support import engine_for
 
@@ -19,7 +21,7 @@ HEAD_QUERIES = 30  # enough to be multiplied with a head
 
 def product_cases():
     """No one centre suits queries on both sides, so the product's rounding dwarfs the distances."""
-    rows = RNG(0).standard_normal((2000, 64)).astype(np.float32) + np.float32(2e4)
+    rows = RNG(0).standard_normal((2000, 16)).astype(np.float32) + np.float32(2e4)
     for row in range(10):
         yield rows, np.vstack([rows[row], -rows[:15]]), row
 
@@ -38,6 +40,13 @@ def underflow_cases():
         yield rows, rows[100 + row : 116 + row], row
 
 
+def scoring_cases():
+    """The rows differ by less than the rounding of their float64 inner products."""
+    rows, queries = 1e12 + 1e-3 * RNG(0).standard_normal((300, 16)), RNG(1).random((HEAD_QUERIES, 16))
+    for row in range(10):
+        yield rows, np.roll(queries, row, axis=0), row
+
+
 def line_cases():
     """On a line, a row is often rounded away from the query."""
     rows = RNG(0).random((500, 1), np.float32)
@@ -51,11 +60,42 @@ def row_coding_cases():
         yield rows, rows[:1], row
 
 
+def row_coding_tile_cases():
+    """Most queries are zero, so nothing is centred. The first lies on its codes, and the rows do not."""
+    rows, queries = RNG(0).standard_normal((200, 20)).astype(np.float32), np.zeros((HEAD_QUERIES, 20), np.float32)
+    queries[0, 0] = 1
+    for row in range(20):
+        yield rows, queries, row
+
+
+def query_coding_tile_cases():
+    """The same, but the rows lie on their codes and the query does not."""
+    rows = np.vstack([np.eye(20, dtype=np.float32) * size for size in range(1, 11)])
+    queries = np.zeros((HEAD_QUERIES, 20), np.float32)
+    queries[0] = RNG(0).standard_normal(20)
+    for row in range(20):
+        yield rows, queries, row
+
+
 def query_coding_cases():
     """The rows lie on their codes, and the queries do not."""
     corners = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]], np.float32)
     for row, query in enumerate(RNG(0).standard_normal((40, 1, 2)).astype(np.float32)):
         yield corners, np.repeat(query, HEAD_QUERIES, axis=0), row % 4
+
+
+def rotating_cases():
+    """Before it is rotated, the last row loses nearly half a step in every coordinate. The query lies beyond it."""
+    for steps in np.arange(2001.49, 2005):
+        rows = np.outer([*[0] * 97, -1 / 8, 1 / 8, steps / 64], np.ones(64)).astype(np.float32)
+        yield rows, rows[-1:] * np.float32(1.4), 99
+
+
+def remainder_cases():
+    """A row and itself agree as much outside the head as inside it."""
+    rows = RNG(0).standard_normal((100, 64)).astype(np.float32)
+    for row in range(10):
+        yield rows, rows[row : row + HEAD_QUERIES], row
 
 
 def position_cases():
@@ -66,17 +106,16 @@ def position_cases():
 
 
 def cancellation_cases():
-    """Row and query lie on their codes and near each other. Their squares are long sums whose errors do not cancel."""
-    for value, other in RNG(0).uniform(1, 2, (30, 2)):
-        rows = np.outer([0, 0, 0, value, -value], np.ones(2**14)).astype(np.float32)
-        rows[:3, 0] = other * np.array([-1, 0, 1]) / 1e6
-        queries = np.repeat(rows[3:4] * np.float32(1 + other / 1e4), HEAD_QUERIES, axis=0)
+    """The query is a row, and lies on its codes. Their squares are long sums of equal terms, whose errors add up."""
+    for d in range(2**14, 12_000, -320):
+        rows = np.outer([0, 0, 0, 1, -1], np.arange(d) % 16 == 0).astype(np.float32)
+        queries = np.repeat(rows[3:4], 8, axis=0)
         queries[-1] = 0  # at the centre, so that its group takes a head of all columns
         yield rows, queries, 3
 
 
 def relative_cases():
-    """A thousand equal float32 squares are added up, and their errors do not cancel."""
+    """A thousand equal float32 gaps are added up, and their errors do not cancel."""
     rows = np.zeros((2, 2**14), np.float32)
     rows[1, 0] = 1e-6
     for value in RNG(0).uniform(1, 2, 12):
@@ -84,45 +123,59 @@ def relative_cases():
 
 
 def least_distance_cases():
-    """The rows are so small that even in the basis their float32 squares are zero, and so would be any upper bound."""
-    rows = RNG(0).standard_normal((100, 64)) * 1e-150
+    """The rows are so small that even in the basis they are zero in float32, and so would be any upper bound."""
+    rows = RNG(0).standard_normal((100, 64)) * 1e-200
     for row in range(1, 10):
         yield rows, rows[:1], row
 
 
-CASES = {
-    "product": (product_cases, False),
-    "summing": (summing_cases, False),
-    "underflow": (underflow_cases, False),
-    "column_coding": (line_cases, True),
-    "row_coding": (row_coding_cases, True),
-    "query_coding": (query_coding_cases, True),
-    "position": (position_cases, True),
-    "cancellation": (cancellation_cases, True),
-    "relative": (relative_cases, True),
-    "least_distance": (least_distance_cases, True),
-}
+PLAIN, PRUNED = {"prepared": False}, {"prepared": True}
+# Each allowance, and for each filter that needs it the cases and the settings.
+CASES = [
+    ("product", product_cases, PLAIN),
+    ("summing", summing_cases, PLAIN),
+    ("underflow", underflow_cases, PLAIN),
+    ("scoring", scoring_cases, PLAIN | {"metric": "ip"}),
+    ("row_coding", row_coding_tile_cases, PLAIN),
+    ("row_coding", row_coding_cases, PRUNED),
+    ("query_coding", query_coding_tile_cases, PLAIN),
+    ("query_coding", query_coding_cases, PRUNED),
+    ("column_coding", line_cases, PRUNED),
+    ("rotating", rotating_cases, PRUNED | {"rotation": "pca"}),
+    ("remainder", remainder_cases, PRUNED),
+    ("position", position_cases, PRUNED),
+    ("cancellation", cancellation_cases, PRUNED),
+    ("relative", relative_cases, PRUNED | {"metric": "l1"}),
+    ("least_distance", least_distance_cases, PRUNED | {"metric": "l1"}),
+]
 
 
-def rows_lost(cases, pruned):
-    lost, last_rows = 0, None
+def losses(cases, prepared, metric="l2", rotation=None):
+    """Yield for each search whether it lost the row."""
+    last_rows, sign = None, -1 if metric == "ip" else 1
     for rows, queries, row in cases():
         if rows is not last_rows:
-            engine, last_rows = engine_for(rows, rotation=None), rows
-            if pruned:
+            engine, last_rows = engine_for(rows, metric, rotation=rotation), rows
+            if prepared:
                 engine.prepare(rows, 1)
-        scores = oracle.scores(rows, queries[0])
+        scores = sign * oracle.scores(rows, queries[0], metric)
         for some in (queries, queries[:1]):
-            limits, _, ids = engine.range_search(rows, some, np.nextafter(scores[row], np.inf), 1)
-            lost += row not in ids[: limits[1]]
-            lost += row not in engine.search(rows, some, np.count_nonzero(scores <= scores[row]), 1)[1][0]
-    return lost
+            limits, _, ids = engine.range_search(rows, some, sign * np.nextafter(scores[row], np.inf), 1)
+            yield row not in ids[: limits[1]]
+            yield row not in engine.search(rows, some, np.count_nonzero(scores <= scores[row]), 1)[1][0]
 
 
-@pytest.mark.parametrize("name", Allowances._fields)
-@pytest.mark.usefixtures("never_giving_up", "small_blocks")
-def test_the_allowance_is_needed_and_enough(name, monkeypatch):
-    assert rows_lost(*CASES[name]) == 0
-    for module in (front, building, prepared):
-        monkeypatch.setattr(module, "allowances", lambda *sizes: allowances(*sizes)._replace(**{name: 0.0}))
-    assert rows_lost(*CASES[name]) > 0
+def test_every_allowance_has_a_case():
+    assert {name for name, *_ in CASES} == set(allowances(1).as_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "cases", "settings"), CASES, ids=[f"{name}-{each.__name__}" for name, each, _ in CASES]
+)
+@pytest.mark.usefixtures("never_giving_up", "small_blocks", "keeping_to_bytes")
+def test_the_allowance_is_needed_and_enough(name, cases, settings, monkeypatch):
+    assert not any(losses(cases, **settings))
+    nothing = 1e-300 if name == "rotating" else 0.0  # there zero also says that the basis has no remainders
+    for module in (front, basis):
+        monkeypatch.setattr(module, "allowances", lambda *sizes: replace(allowances(*sizes), **{name: nothing}))
+    assert any(losses(cases, **settings))

@@ -5,6 +5,7 @@ import pytest
 
 from adaptive_index.builtin.orderings import Variance
 from adaptive_index.engine import OrderingError
+from adaptive_index.engine.kernels.scans.by_heads import scan_by_heads
 from adaptive_index.harness import datasets
 from tests.engine.support import assert_exact, correlated, engine_for, prepared_for
 
@@ -42,6 +43,25 @@ def test_real_vectors_are_mostly_left_unread():
 
 
 @pytest.fixture(scope="module")
+def many_blocks():
+    """Clusters in 64 dimensions, whose variances fall slowly, as those of embeddings do."""
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((200, 64))[rng.integers(200, size=61_000)] + rng.standard_normal((61_000, 64))
+    return np.split((vectors / np.arange(1, 65) ** 0.5).astype(np.float32), [60_000])
+
+
+@pytest.mark.parametrize(("count", "threads"), [(1000, 16), (1000, 64), (100, 16)])
+def test_more_threads_read_little_more(many_blocks, watch, count, threads):
+    rows, queries = many_blocks
+    engine, working = prepared_for(rows), watch(scan_by_heads, lambda call: call.share.thread)
+    engine.search(rows, queries, 10, 1)  # the heads learn their widths
+    alone, shared = (engine.explain(rows, queries[:count], 10, limit) for limit in (1, threads))
+    assert alone.path == shared.path == "pruned"
+    assert len(set(working)) > 0.9 * threads
+    assert shared.fraction_read <= 1.25 * alone.fraction_read
+
+
+@pytest.fixture(scope="module")
 def sphere():
     """Rows that are all about equally far from queries near the centre: closer than 8-bit codes can tell."""
     rows = np.random.default_rng(1).standard_normal((20_000, 48))
@@ -76,8 +96,11 @@ def test_far_queries_are_pruned(data):
 
 @pytest.mark.parametrize("n", [2, 17, 180])
 def test_padding_is_not_counted_as_read(data, n):
-    rows = data[0][:n]
-    assert prepared_for(rows, rotation=None).explain(rows, data[1][:9], n, 1).fraction_read == 1
+    rows, queries = data[0][:n], data[1][:9]
+    assert engine_for(rows).explain(rows, queries, n, 1).fraction_read == 1
+    # Every row is in the answer. A batch reads it in the head and again to refine it; one query only refines it.
+    engine = prepared_for(rows, rotation=None)
+    assert [engine.explain(rows, some, n, 1).fraction_read for some in (queries, queries[:1])] == [2, 1]
 
 
 def test_copies_of_a_row_are_scored_once_a_block():
@@ -107,10 +130,12 @@ def test_auto_rotates_only_a_spectrum_that_is_not_flat(data):
 def test_the_layout_is_a_fraction_of_the_rows(data):
     rows, _ = data
     assert engine_for(rows).nbytes == 0
-    assert 0.1 < prepared_for(rows).nbytes / rows.nbytes < 0.4
+    assert 0.375 < prepared_for(rows).nbytes / rows.nbytes < 0.6
     for d in (64, 65, 79, 300):
         flat = np.random.default_rng(d).standard_normal((20_000, d), np.float32)
-        assert 0.5 < prepared_for(flat).nbytes / flat.nbytes < 0.6
+        assert 0.375 < prepared_for(flat).nbytes / flat.nbytes < 0.5  # a byte and a half for each value, and a little
+    in_a_subspace = flat[:, :20] @ flat[:20]
+    assert prepared_for(in_a_subspace).nbytes / in_a_subspace.nbytes < 0.1
 
 
 class Faulty:

@@ -5,14 +5,16 @@ import math
 import pytest
 
 from adaptive_index.engine import Kind, Metric
-from adaptive_index.engine.planner import Planner, SegmentSize, When
+from adaptive_index.engine.planner import Planner, SegmentSize, When, Work
 from adaptive_index.engine.tuning import Cost, Tuning
 
 # A lone query costs 10 a row, of which preparing saves 5. Preparing costs 1000 a row.
 COSTS = Tuning(
     streaming=Cost(10, 0),
     summing=Cost(2, 0),
-    multiplying=Cost(1, 0),
+    rounding=Cost(10, 0),
+    multiplying_bytes=Cost(0, 0.05),
+    multiplying_floats=Cost(1, 0),
     refining=Cost(20, 0),
     verifying=Cost(50, 0),
     transcendental=Cost(400, 0),
@@ -26,10 +28,10 @@ COSTS = Tuning(
     compiling_plain=1e9,
     compiling_patience=1e7,
     column_read=1,
-    head_read=0.1,
     pruned_query=0,
     fewest_rows=100,
     saved_share=0.5,
+    saved_share_of_product=0.25,
     background_share=0.1,
     merge_ratio=2,
     removed_share=0.25,
@@ -38,14 +40,18 @@ COSTS = Tuning(
     selected_share_alone=0.1,
     selected_share_batch=0.3,
     least_budget=200,
+    first_share=0.25,
+    fewest_columns_for_bytes=17,
+    fewest_for_heads=8,
+    chunk_queries=4096,
     rest_factor=16,
     thread_handover=10_000,
 )
 D, ROWS = 10, 10_000
 
 
-def planner_for(kind=Kind.L2, rotation=None):
-    return Planner(D, Metric(kind), rotation, COSTS)
+def planner_for(kind=Kind.L2, rotation=None, d=D):
+    return Planner(d, Metric(kind), rotation, COSTS)
 
 
 def sizes(*counts):
@@ -76,6 +82,17 @@ def searches_before_preparing(planner, segments=(), rows=ROWS, selected=None):
 )
 def test_the_plain_scan_costs_what_its_method_does(kind, queries, rows, per_row):
     assert planner_for(kind).plain_cost(queries, rows) == per_row * rows
+
+
+def test_a_product_costs_less_in_bytes_until_those_have_failed_and_then_they_rest():
+    planner = planner_for(d=18)
+    assert not planner_for(d=16).takes_bytes(100, ROWS)
+    assert planner.takes_bytes(100, ROWS)
+    assert planner.plain_cost(100, ROWS) == pytest.approx(100 * ROWS)
+    planner.record_bytes(100, failed=True)
+    assert planner.plain_cost(100, ROWS) == 110 * ROWS
+    later = [planner.takes_bytes(100, ROWS) for _ in range(20)]
+    assert (later[0], later[-1]) == (False, True)
 
 
 def test_a_rotation_costs_for_each_row_and_its_axes_only_when_all_rows_are_built():
@@ -157,34 +174,50 @@ def test_a_batch_reads_a_larger_selection_plainly_than_a_lone_query():
     assert [planner.selects_few(100, selected, ROWS) for selected in (3000, 3001)] == [True, False]
 
 
-def rest_after(*outcomes):
-    """Return how many lone queries go straight to the plain scan after searches of (queries, given up)."""
+def rest_after(*outcomes, queries=1, k=1):
+    """Return how many queries go straight to the plain scan after searches at k = 1 of (queries, given up)."""
     planner = planner_for()
-    for outcome in outcomes:
-        planner.record_pruned(*outcome)
-    return next(count for count in range(10**6) if not planner.rests(1))
+    for searched, given_up in outcomes:
+        planner.record_pruned(searched, ROWS, 1, D, Work(0, 0, 0, given_up))
+    return queries * next(count for count in range(10**6) if not planner.rests(queries, k))
 
 
 def test_the_bounds_rest_only_after_several_failures_in_a_row_and_not_for_ever():
     failure, success = (1, 1), (1, 0)
-    assert rest_after(*[failure] * 3, success, *[failure] * 3) == rest_after((100, 50)) == 0
-    assert 0 < rest_after(*[failure] * 4) == rest_after(*[failure] * 1000) < rest_after((100, 51))
+    assert rest_after(*[failure] * 3, success, *[failure] * 3) == rest_after((100, 50), queries=100) == 0
+    assert 0 < rest_after(*[failure] * 4) == rest_after(*[failure] * 1000) < rest_after((100, 51), queries=100)
+
+
+def test_a_failure_rests_only_searches_of_its_own_kind():
+    assert rest_after((100, 100), queries=1) == rest_after((100, 100), queries=100, k=100) == 0
+
+
+@pytest.mark.parametrize(("refined_share", "rests"), [(0.01, False), (0.1, True)])
+def test_a_batch_that_cost_more_than_the_plain_scan_rests_the_bounds_though_no_query_gave_up(refined_share, rests):
+    planner, refined = planner_for(), int(refined_share * 100 * ROWS)
+    planner.record_pruned(100, ROWS, 1, D, Work(refined * D, refined, 100, 0))
+    assert planner.rests(100, 1) == rests
 
 
 def test_a_query_may_waste_what_pruning_would_save_it():
-    assert planner_for().survivor_budget(1, ROWS) == 5 * ROWS
-    assert planner_for().survivor_budget(100, ROWS) == 0.55 * ROWS
-    assert planner_for().survivor_budget(1, 10) == COSTS.least_budget
+    def whole_budget(queries, rows):
+        budget, first_credit, _ = planner_for().budget(queries, rows)
+        return pytest.approx(first_credit + rows * budget.credit)
+
+    assert whole_budget(1, ROWS) == 5 * ROWS
+    assert whole_budget(100, ROWS) == 0.55 * ROWS
+    assert whole_budget(1, 10) == COSTS.least_budget
 
 
 def test_a_thread_is_woken_only_for_enough_work_and_within_the_limit():
     planner = planner_for()
-    assert [planner.threads(8, 1, rows, False) for rows in (1, 1999, 2000, 5000, 10**9)] == [1, 1, 2, 5, 8]
+    costs = [planner.cost(1, rows, 0, pruned=False) for rows in (1, 1999, 2000, 5000, 10**9)]
+    assert [planner.threads(8, cost) for cost in costs] == [1, 1, 2, 5, 8]
 
 
 @pytest.mark.parametrize(("share", "threads"), [(0.01, 1), (0.55, 5)])
 def test_threads_follow_what_recent_pruned_searches_cost(share, threads):
     planner = planner_for()
     for _ in range(50):
-        planner.record_work(1, ROWS, read=int(share * ROWS * D), refined=0, verified=0)
-    assert planner.threads(8, 1, ROWS, True) == threads
+        planner.record_pruned(1, ROWS, 0, D, Work(int(share * ROWS * D), 0, 0, 0))
+    assert planner.threads(8, planner.cost(1, ROWS, 0, pruned=True)) == threads
