@@ -7,50 +7,87 @@ OLDEST_VENV ?= $(VENV)/oldest-faiss
 ARM ?= $(VENV)/arm
 # Several clients need torch. One release is named, so that pip can take a CPU build of it where it has one.
 TORCH ?= torch==2.13.0
-ENGINE_TESTS ?= $(addprefix tests/engine/test_,products.py exactness.py allowances.py other_metrics.py paths.py)
-ARM_TESTS ?= tests/engine/runtime/test_processor.py $(addprefix tests/engine/test_,products.py exactness.py allowances.py)
+CORES ?= $(shell getconf _NPROCESSORS_ONLN)
+# How many processes share the tests of one run. With 0, pytest runs them itself.
+WORKERS ?= auto
+# Idle OpenMP threads would spin on the cores that the other workers need.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest
 
-.PHONY: demo test test-slow test-cpus test-bounds test-arm test-oldest-faiss lint
+# What runs the code that differs between instruction sets, and then all else that is about the kernels.
+PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py allowances.py degenerate_data.py)
+ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/,stages test_exactness.py test_other_metrics.py test_paths.py)
+ARM_TESTS ?= tests/engine/runtime/test_processor.py $(PRODUCT_TESTS)
+CPU_TESTS = $(addprefix test-cpu-,generic avx2 avx-vnni avx512 avx512-vnni)
+
+.PHONY: demo test test-slow test-cpus $(CPU_TESTS) test-bounds test-arm test-oldest-faiss lint environments
 
 demo: $(VENV)/.core
 	$(BIN)/adaptive-index compare
 
+# The kernels are compiled before the workers start, which would all wait for them.
 test: $(VENV)/.test
-	$(BIN)/pytest
+	$(BIN)/adaptive-index warm
+	$(PYTEST) -n $(WORKERS) --dist worksteal
 
 # Real client libraries, Dask clusters, the plugins (Annoy needs a C++ compiler) and fresh environments.
+# The tests of one file stay together, since they share what they import and install.
 test-slow: $(VENV)/.test-slow
 	$(BIN)/pip install --quiet plugins/learned-ordering plugins/annoy-backend
-	$(BIN)/pytest -m slow plugins tests
+	$(BIN)/adaptive-index warm
+	$(PYTEST) -n $(WORKERS) --dist loadfile -m slow plugins tests
 
 # The kernels as they compile for each instruction set that this processor can run. `make test` covers its best one.
-# $(call test_cpu,the instruction set,the flag in /proc/cpuinfo that it needs,variables,tests)
-test_cpu = if grep -qsw $(2) /proc/cpuinfo; then EXPECTED_INSTRUCTION_SET=$(1) $(3) $(BIN)/pytest $(4); \
-	else echo "Not tested, since this processor lacks it: $(1)"; fi
-AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma
-AS_AVX512 = NUMBA_CPU_NAME=skylake-avx512 NUMBA_CPU_FEATURES=+avx2,+fma,+avx512f,+avx512bw
-# AVX-512 has the same 256-bit instructions under another encoding. The engine sees +avxvnni, and LLVM the last word.
-AS_AVX_VNNI = ,+avxvnni,-avxvnni,+avx512vnni,+avx512vl
-
+# Compiling takes one core and much of the time, so the sets go side by side, each in one process.
 test-cpus: $(VENV)/.test
-	EXPECTED_INSTRUCTION_SET=generic NUMBA_CPU_NAME=generic $(BIN)/pytest $(ENGINE_TESTS)
-	$(call test_cpu,avx2,avx2,$(AS_AVX2),$(ENGINE_TESTS))
-	$(call test_cpu,avx-vnni,avx_vnni,$(AS_AVX2)$(comma)+avxvnni,$(ENGINE_TESTS))
-	$(call test_cpu,avx-vnni,avx512_vnni,$(AS_AVX2)$(AS_AVX_VNNI),$(ENGINE_TESTS))
-	$(call test_cpu,avx512,avx512bw,$(AS_AVX512),$(ENGINE_TESTS))
-	$(call test_cpu,avx512-vnni,avx512_vnni,,tests/engine/test_products.py)
+	@$(MAKE) --no-print-directory $(if $(findstring jobserver,$(MAKEFLAGS)),,--jobs $(CORES)) $(CPU_TESTS)
+
+has = $(shell grep -qsw $(1) /proc/cpuinfo && echo yes)
+# $(call test_cpu,whether the processor can,variables,tests)
+test_cpu = $(if $(1),EXPECTED_INSTRUCTION_SET=$(@:test-cpu-%=%) $(2) $(PYTEST) --quiet $(3),\
+	@echo "Not tested, since this processor lacks it: $(@:test-cpu-%=%)")
+AS_AVX2 = NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c
+AS_AVX512 = NUMBA_CPU_NAME=skylake-avx512 NUMBA_CPU_FEATURES=+avx2,+fma,+f16c,+avx512f,+avx512bw
+# AVX-512 has the same 256-bit instructions under another encoding. The engine sees +avxvnni, and LLVM the last word.
+BY_AVX512 = ,-avxvnni,+avx512vnni,+avx512vl
+AS_AVX_VNNI = $(AS_AVX2),+avxvnni$(if $(call has,avx_vnni),,$(BY_AVX512))
+
+$(CPU_TESTS): $(VENV)/.test
+
+test-cpu-generic:
+	$(call test_cpu,yes,NUMBA_CPU_NAME=generic,$(ENGINE_TESTS))
+
+test-cpu-avx2:
+	$(call test_cpu,$(call has,avx2),$(AS_AVX2),$(ENGINE_TESTS))
+
+# The next two only combine the vector sizes and the products of AVX2 and of AVX-512 with VNNI.
+test-cpu-avx-vnni:
+	$(call test_cpu,$(call has,avx_vnni)$(call has,avx512_vnni),$(AS_AVX_VNNI),$(PRODUCT_TESTS))
+
+test-cpu-avx512:
+	$(call test_cpu,$(call has,avx512bw),$(AS_AVX512),$(PRODUCT_TESTS))
+
+# Only that it is chosen unasked, since `make test` has then run the rest.
+test-cpu-avx512-vnni:
+	$(call test_cpu,$(call has,avx512_vnni),,tests/engine/test_products.py -k asked_for)
 
 # Every load and store of the kernels is checked against its array.
 test-bounds: $(VENV)/.test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest $(ENGINE_TESTS) tests/flat -k "engine or damaged"
+	NUMBA_BOUNDSCHECK=1 $(BIN)/adaptive-index warm
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -n $(WORKERS) --dist worksteal $(ENGINE_TESTS) \
+		tests/flat/test_stored_layout.py::test_damaged_codes_neither_crash_nor_hang_a_mapped_index
 
 # ARM's dot product, under emulation, where compiling takes many minutes. It needs Debian's apt-get and qemu-user.
 test-arm: $(ARM)/bin/python
-	EXPECTED_INSTRUCTION_SET=sdot $(ARM)/bin/python -m pytest $(ARM_TESTS)
+	EXPECTED_INSTRUCTION_SET=sdot OMP_WAIT_POLICY=passive $(ARM)/bin/python -m pytest $(ARM_TESTS)
 
 # All that touches faiss, on the oldest release that pyproject.toml admits.
+test-oldest-faiss: BIN = $(OLDEST_VENV)/bin
 test-oldest-faiss: $(OLDEST_VENV)/.installed
-	$(OLDEST_VENV)/bin/pytest $(addprefix tests/,flat faiss builtin datafiles harness/test_ground_truth.py)
+	$(BIN)/adaptive-index warm
+	$(PYTEST) -n $(WORKERS) --dist worksteal $(addprefix tests/,flat faiss builtin datafiles harness/test_ground_truth.py)
+
+# Run this before targets that go side by side, since two pips must not write to one environment at once.
+environments: $(addprefix $(VENV)/.,test bench targets) $(OLDEST_VENV)/.installed
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
