@@ -107,8 +107,9 @@ def position_cases():
 
 def cancellation_cases():
     """The query is a row, and lies on its codes. Their squares are long sums of equal terms, whose errors add up."""
-    for d in range(2**14, 12_000, -320):
-        rows = np.outer([0, 0, 0, 1, -1], np.arange(d) % 16 == 0).astype(np.float32)
+    for terms in sorted(range(600, 1025), key=lambda count: -np.full(count, 1 / count, np.float32).cumsum()[-1])[:4]:
+        # So few values in a stretch can have the largest code under every instruction set.
+        rows = np.outer([0, 0, 0, 1, -1], np.arange(16 * terms) % 16 == 0).astype(np.float32)
         queries = np.repeat(rows[3:4], 8, axis=0)
         queries[-1] = 0  # at the centre, so that its group takes a head of all columns
         yield rows, queries, 3
@@ -144,18 +145,18 @@ CASES = [
     ("rotating", rotating_cases, PRUNED | {"rotation": "pca"}),
     ("remainder", remainder_cases, PRUNED),
     ("position", position_cases, PRUNED),
-    ("cancellation", cancellation_cases, PRUNED),
+    ("cancellation", cancellation_cases, PRUNED | {"ordering": "natural"}),
     ("relative", relative_cases, PRUNED | {"metric": "l1"}),
     ("least_distance", least_distance_cases, PRUNED | {"metric": "l1"}),
 ]
 
 
-def losses(cases, prepared, metric="l2", rotation=None):
+def losses(cases, prepared, metric="l2", ordering="adaptive", rotation=None):
     """Yield for each search whether it lost the row."""
     last_rows, sign = None, -1 if metric == "ip" else 1
     for rows, queries, row in cases():
         if rows is not last_rows:
-            engine, last_rows = engine_for(rows, metric, rotation=rotation), rows
+            engine, last_rows = engine_for(rows, metric, ordering, rotation), rows
             if prepared:
                 engine.prepare(rows, 1)
         scores = sign * oracle.scores(rows, queries[0], metric)

@@ -14,9 +14,19 @@ from adaptive_index.engine.kernels.scans.by_product import begin_product, scan_b
 from adaptive_index.engine.kernels.scans.by_sums import scan_by_sums
 from adaptive_index.engine.kernels.scans.delivering import estimate_kth_scores, verify_windows
 from adaptive_index.engine.kernels.stages.collecting import READ
+from adaptive_index.engine.small import search_if_small
 from adaptive_index.engine.tuning import Cost
 from tests import oracle
-from tests.engine.support import assert_exact, correlated, engine_for, prepared_for, same_bits, stored_as, type_name
+from tests.engine.support import (
+    KINDS,
+    assert_exact,
+    correlated,
+    engine_for,
+    prepared_for,
+    same_bits,
+    stored_as,
+    type_name,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 pruned_metrics = pytest.mark.parametrize("metric", ["l2", "ip", "l1"])
@@ -262,3 +272,14 @@ def test_the_rows_against_themselves(tune, watch, seed, metric):
         )
         np.testing.assert_array_equal(engine.duplicates(rows, radius, threads), numbers)
         assert bool(pruned) == bool(covered)
+
+
+@pytest.mark.parametrize("metric", KINDS)
+@pytest.mark.parametrize("dtype", STORED_TYPES, ids=type_name)
+def test_the_search_of_a_few_rows_without_an_engine(dtype, metric):
+    for seed, span, k in [(0, range(100), 1), (1, range(37, 70), 5), (2, range(9, 12), 5)]:
+        rows, queries = drawn(seed, [2, 16, 33], parts=1)
+        rows, values = stored_as(40 * np.random.default_rng(seed).permutation(rows), dtype)
+        for some in np.split(40 * queries[:20], 10):
+            expected = oracle.search(values, some, k, metric, np.isin(np.arange(len(rows)), span))
+            assert same_bits(search_if_small(rows, span, KINDS[metric], some, k), expected)
