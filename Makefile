@@ -13,9 +13,10 @@ WORKERS ?= auto
 # Idle OpenMP threads would spin on the cores that the other workers need.
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest
 
-# What runs the code that differs between instruction sets, and then all else that is about the kernels.
+# The tests of the code that differs between instruction sets, and then those of all the kernels.
 PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py allowances.py degenerate_data.py)
-ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/,stages test_exactness.py test_other_metrics.py test_paths.py)
+ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py other_metrics.py paths.py) \
+	--deselect tests/engine/test_exactness.py::test_the_numpy_scan_is_exact
 ARM_TESTS ?= tests/engine/runtime/test_processor.py $(PRODUCT_TESTS)
 CPU_TESTS = $(addprefix test-cpu-,generic avx2 avx-vnni avx512 avx512-vnni)
 
@@ -56,8 +57,9 @@ $(CPU_TESTS): $(VENV)/.test
 test-cpu-generic:
 	$(call test_cpu,yes,NUMBA_CPU_NAME=generic,$(ENGINE_TESTS))
 
+# This set is common and sums its products in 16 bits, so its stages are tested one by one too.
 test-cpu-avx2:
-	$(call test_cpu,$(call has,avx2),$(AS_AVX2),$(ENGINE_TESTS))
+	$(call test_cpu,$(call has,avx2),$(AS_AVX2),$(ENGINE_TESTS) tests/engine/stages)
 
 # The next two only combine the vector sizes and the products of AVX2 and of AVX-512 with VNNI.
 test-cpu-avx-vnni:

@@ -50,12 +50,12 @@ def search(rows, queries, k, metric="l2", allowed=None):
 
 def within(rows, queries, radius, metric="l2", allowed=None):
     """Limits, float64 scores and ids of the rows strictly better than the radius, by ascending id."""
-    limits, found_scores, found_ids = [0], [], []
+    rows, limits, found_scores, found_ids = np.asarray(rows, np.float64), [0], [np.empty(0)], [np.empty(0, np.int64)]
     for query in queries:
         all_scores = scores(rows, query, metric)
         inside = all_scores > radius if metric == "ip" else all_scores < radius
         ids = np.flatnonzero(inside & (True if allowed is None else allowed))
         limits.append(limits[-1] + len(ids))
-        found_scores.extend(all_scores[ids])
-        found_ids.extend(ids)
-    return np.array(limits), np.array(found_scores, np.float64), np.array(found_ids, np.int64)
+        found_scores.append(all_scores[ids])
+        found_ids.append(ids)
+    return np.array(limits), np.concatenate(found_scores), np.concatenate(found_ids)

@@ -152,7 +152,8 @@ def test_the_product_of_rows_that_are_not_prepared(tune, watch, cost_of_floats, 
     for k, threads in [(1, 1), (20, 3)]:
         assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
     assert set(began) == {expected[0]}
-    assert set(ended) == {(expected[1], 1), (expected[1], 3)}
+    for count in (1, 3):  # a thread may end before its first tile, once the others have found too many hits
+        assert max(takes_floats for takes_floats, threads in ended if threads == count) == expected[1]
 
 
 @euclidean_metrics
