@@ -9,7 +9,13 @@ from tests.flat.support import wait_for_background_work
 
 
 @pytest.fixture
-def tune(monkeypatch):
+def through_the_engine(monkeypatch):
+    """Send small searches to the engine too, or they would never meet its layout or start a build."""
+    monkeypatch.setattr("adaptive_index.flat.store.search_if_small", lambda *_: None)
+
+
+@pytest.fixture
+def tune(monkeypatch, through_the_engine):
     """Return a function that sets the tuning of the indexes first used from then on."""
     yield lambda **changes: monkeypatch.setattr(
         "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING._replace(**changes))

@@ -15,6 +15,8 @@ from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
 from tests.flat.support import CAN_MAP, METRICS, assert_exact, assert_same, expected_search, wait_for_background_work
 
+pytestmark = pytest.mark.usefixtures("through_the_engine")
+
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 IDS = [30, 10, 2**40]
 STORED_LAYOUT_VERSION = 1

@@ -35,6 +35,8 @@ from tests.flat.support import (
     with_rows,
 )
 
+pytestmark = pytest.mark.usefixtures("through_the_engine")
+
 MAPPED = faiss.IO_FLAG_MMAP
 read_or_mapped = pytest.mark.parametrize("flags", [0, MAPPED], ids=["read", "mapped"])
 maps = pytest.mark.skipif(not CAN_MAP or os.name != "posix", reason="maps a file, and writes to it meanwhile")

@@ -25,7 +25,7 @@ from tests.flat.support import (
     with_rows,
 )
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("one_thread", "through_the_engine")
 
 # The queries' nearest rows move far away, and others move onto the queries, so any stale bound would show.
 POSITIONS = np.append(oracle.search(ROWS, QUERIES, 1)[1].ravel(), [2999, 0, 1500, 7])
