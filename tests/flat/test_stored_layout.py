@@ -305,11 +305,13 @@ def test_a_change_to_the_list_of_arrays_is_refused_or_harmless_when_mapped(path)
     good, refused = path.read_bytes(), 0
     positions = range(good.index(b'"layout"'), min(places_in(path).values())[0])
     for position in positions:
+        path.unlink()  # the last index may still be building a new layout from the mapped rows
         path.write_bytes(good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :])
         try:
             assert_exact(ai.read_index(path, MAPPED), ROWS[:300])
         except ai.IndexFileError:
             refused += 1
+    wait_for_background_work()
     assert refused > len(positions) - 64  # the others are padding
 
 
