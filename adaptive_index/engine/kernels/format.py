@@ -1,8 +1,8 @@
 """The prepared form of the rows, and the only module that knows where a code lies. docs/scan.md has a picture.
 
 A segment holds consecutive rows in blocks of similar ones, a row to each slot. Every row is stored twice, as its offset
-from the block's centre in the basis: row by row in 8-bit codes, and column by column in 4-bit codes. Nothing here
-depends on the processor.
+from the block's centre in the basis: row by row in bands of 8-bit codes, and column by column in 4-bit codes. Nothing
+here depends on the processor.
 """
 
 from typing import Annotated
@@ -18,6 +18,10 @@ from .primitives.views import CACHE_LINE, Bytes, FloatMatrix, Floats, Ints, Unsi
 STRIP = 128  # slots; one 4-bit column of a strip is a cache line
 WORD = 4  # 8-bit codes that are multiplied at once
 CHUNK = 16  # columns whose 8-bit codes share a scale
+# The first two bands of 8-bit columns each lie apart, row after row, so that a short head is read in sequence. The
+# other columns form one wide band, so that refining finds a row in three places at most.
+BAND = CACHE_LINE
+_LAST_BAND = 2 * BAND
 WIDEST = 2**14  # beyond this many columns the whole-number sums could overflow
 LARGEST_SEGMENT = 2**30  # rows
 LARGEST_BLOCK = 2**14  # rows
@@ -80,7 +84,7 @@ class Segment(Struct):
     columns: Annotated[np.ndarray, COLUMN, 2]  # (blocks, 4-bit columns)
     nibbles: UnsignedBytes  # the 4-bit codes: for each block and column, a line for each strip
     terms: UnsignedBytes  # two for each slot of each strip
-    codes: Annotated[np.ndarray, np.int8, 2]  # (slots, width padded to a word)
+    codes: Annotated[np.ndarray, np.int8, 2]  # the size of (slots, width padded to a word), band after band
     summaries: Annotated[np.ndarray, SUMMARY, 1]  # (slots,)
     lifts: Floats  # (slots,) under inner product: the block's query length squared, less the row's
     ids: Ints  # (slots,): the row's position in the segment, or -1 for a removed row and the spare slots
@@ -137,7 +141,10 @@ def decode(segment: Segment, slots: np.ndarray, width: int) -> np.ndarray:
     """Return the first columns of some rows in the basis, as their 8-bit codes give them."""
     numbers = np.searchsorted(segment.blocks["first_slot"], slots, "right") - 1
     steps = np.left_shift(segment.summaries["step"][slots], 16, dtype=np.uint32).view(np.float32)
-    points = segment.scales[numbers, :width] * segment.codes[slots, :width]
+    count, stored = segment.codes.shape
+    bands = np.split(segment.codes.reshape(-1), count * np.arange(BAND, min(stored, _LAST_BAND + 1), BAND))
+    codes = np.hstack([band.reshape(count, -1)[slots, :width] for band in bands])
+    points = segment.scales[numbers, :width] * codes[:, :width]
     points *= steps[:, None]
     points += segment.rotated_centres[numbers, :width]
     return points
@@ -171,9 +178,42 @@ def nibble_place(slot: int) -> tuple[int, int]:
 
 
 @inlined
-def row_codes(segment: Segment, slot: int) -> Bytes:
-    """Return the codes from a slot on. Those of the next slots follow."""
-    return viewed_as(segment.codes[slot:], np.int8)
+def _band_start(column: int) -> int:
+    return min(column & -BAND, _LAST_BAND)
+
+
+@inlined
+def band_width(segment: Segment, column: int) -> int:
+    """Return how many codes a slot has in the band of this column."""
+    left = segment.codes.shape[1] - _band_start(column)
+    return min(BAND, left) if column < _LAST_BAND else left
+
+
+@inlined
+def code_place(segment: Segment, slot: int, column: int) -> int:
+    """Return where an 8-bit code lies in `all_codes`. The rest of its band follows, and then the next slots' band."""
+    return _band_start(column) * (len(segment.codes) - 1) + slot * band_width(segment, column) + column
+
+
+@inlined
+def all_codes(segment: Segment) -> Bytes:
+    return viewed_as(segment.codes, np.int8)
+
+
+@inlined
+def prefetch_codes(segment: Segment, slot: int, count: int, start: int, stop: int) -> None:
+    """Prefetch these columns of `count` slots."""
+    for column in range(start & -BAND, stop, BAND):
+        _prefetch_column(segment, slot, count, column)
+    if band_width(segment, stop - 1) % CACHE_LINE:  # its rows start anywhere in a line
+        _prefetch_column(segment, slot, count, stop - 1)
+
+
+@inlined
+def _prefetch_column(segment: Segment, slot: int, count: int, column: int) -> None:
+    place, stride = code_place(segment, slot, column), band_width(segment, column)
+    for row in range(count):
+        simd.prefetch(segment.codes, place + row * stride)
 
 
 @inlined

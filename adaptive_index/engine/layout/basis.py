@@ -16,6 +16,8 @@ ROUTING_COLUMNS = 32
 _SCALE_LIMITS = {np.dtype(np.float32): 2.0**85, np.dtype(np.float64): 2.0**400}
 # Of the squared distance between neighbours: the share that the 4-bit columns hold, and that the 8-bit codes do.
 _SHARES_KEPT = 0.97, 0.995
+# Where the 4-bit columns would be more than this share of the 8-bit ones, the last ones separate rows as well as any.
+_FEW_COLUMNS = 0.8
 
 
 def median_row(rows: np.ndarray, count: int) -> np.ndarray:
@@ -125,4 +127,5 @@ def _useful_widths(centred: np.ndarray, axes: np.ndarray) -> list[int]:
     energy = ((few - centred[distances.argmin(axis=1)]) @ axes) ** 2
     shares = np.nansum(energy / energy.sum(axis=1, keepdims=True), axis=0).cumsum()
     needed = np.searchsorted(shares, np.multiply(_SHARES_KEPT, shares[-1]), "right") + 1
-    return [min(padded(count), axes.shape[1]) for count in needed.tolist()]
+    columns, width = (min(padded(count), axes.shape[1]) for count in needed.tolist())
+    return [columns if columns < _FEW_COLUMNS * width else width, width]

@@ -9,10 +9,13 @@ from ..allowances import FLOAT32_ROUNDING
 from ..coding import LONGEST_ROW_HALF, round_to_bytes
 from ..distance import Geometry, add_gaps, as_distance, longest_distance
 from ..format import (
+    BAND,
     EDGES,
     LEVELS,
     STRIP,
     Segment,
+    all_codes,
+    code_place,
     column_start,
     from_upper_half,
     nibble_place,
@@ -77,8 +80,10 @@ def code_rows(
             coded = simd.convert(simd.load(codes, j), np.float32) * step * simd.load(scales, j)
             errors, own_squares = add_gaps(kind, values - coded, errors), simd.multiply_add(values, values, own_squares)
             coded_squares = simd.multiply_add(coded, coded, coded_squares)
-        for j in range(segment.codes.shape[1]):
-            segment.codes[slot, j] = codes[j]
+        for band in range(0, segment.codes.shape[1], BAND):
+            stored = all_codes(segment)[code_place(segment, slot, band) :]
+            for j in range(min(BAND, segment.codes.shape[1] - band)):
+                stored[j] = codes[band + j]
         whole, remainder = np.float64(squares[row]), 0.0
         if geometry.allow.rotating:
             remainder = max(whole - simd.total(own_squares), 0.0)

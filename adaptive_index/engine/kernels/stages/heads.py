@@ -12,13 +12,12 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..coding import longest_row_codes
 from ..distance import Geometry, remainder_length
-from ..format import CHUNK, LARGEST_BLOCK, WORD, Segment, load_summaries, row_codes
+from ..format import CHUNK, LARGEST_BLOCK, WORD, Segment, band_width, code_place, load_summaries, prefetch_codes
 from ..primitives import products, simd
 from ..primitives.products import SLICE
 from ..primitives.simd import LANES, Lanes, padded
 from ..primitives.structs import Struct
 from ..primitives.views import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs, aligned_empty, viewed_as
-from ..rows import prefetch_bytes
 from ..selecting import MASK_BITS, mask_count
 from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
 
@@ -72,7 +71,7 @@ def new_head_queries(rows: int, width: int) -> HeadQueries:
 @subroutine
 def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, start: int, stop: int, head: Head) -> None:
     """Extend the head of MASK_BITS rows from `start` columns to `stop`."""
-    block, allow, words = segment.blocks[number], geometry.allow, segment.codes.shape[1] // WORD
+    block, allow, words = segment.blocks[number], geometry.allow, viewed_as(segment.codes, np.int32)
     for row in range(first, first + MASK_BITS, LANES):
         squares, steps, remainders = load_summaries(segment, block.first_slot + row)
         inverses = simd.repeat(np.float32(1)) / steps
@@ -85,9 +84,9 @@ def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, sta
             terms = (squares * (1 - allow.cancellation) - errors * errors) * inverses
             simd.store(head.terms, row, simd.smaller(terms, _LARGEST_TERM))
             simd.store(head.inverse_steps, row, inverses)
-        codes = viewed_as(row_codes(segment, block.first_slot + row), np.int32)
         for column in range(start, stop, CHUNK):
-            four = simd.load_transposed(codes, column // WORD, words)
+            place = code_place(segment, block.first_slot + row, column)
+            four = simd.load_transposed(words, place >> 2, band_width(segment, column) >> 2)
             store_codes(head.panel, row, column // WORD, four)
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))
             sums = add(add(zeros, four[0]), four[1]) + add(add(zeros, four[2]), four[3])
@@ -101,9 +100,7 @@ def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, sta
 
 @inlined
 def _prefetch_rows(segment: Segment, slot: int, count: int, start: int, stop: int) -> None:
-    stride = segment.codes.shape[1]
-    for row in range(slot, slot + count):
-        prefetch_bytes(segment.codes, row * stride + start, stop - start)
+    prefetch_codes(segment, slot, count, start, stop)
     for row in range(slot, slot + count, 8):
         simd.prefetch(segment.summaries, row)
 

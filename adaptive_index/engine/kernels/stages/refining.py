@@ -11,12 +11,11 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..coding import LEAST_STEP, longest_row_codes
 from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
-from ..format import Segment, from_upper_half, row_codes
+from ..format import BAND, Segment, all_codes, code_place, from_upper_half, prefetch_codes
 from ..primitives import products, simd
 from ..primitives.simd import LANES, padded
 from ..primitives.structs import Struct
 from ..primitives.views import Floats, Ints, aligned_zeros
-from ..rows import prefetch_bytes
 from .collecting import Candidates
 
 _PAIRS = 2 * LANES  # columns that are multiplied at once
@@ -70,31 +69,34 @@ def slots_ahead(segment: Segment) -> int:
 
 @inlined
 def prefetch_slot(segment: Segment, slot: int) -> None:
-    prefetch_bytes(segment.codes, slot * segment.codes.shape[1], segment.codes.shape[1])
+    prefetch_codes(segment, slot, 1, 0, segment.codes.shape[1])
     simd.prefetch(segment.summaries, slot)
 
 
 @inlined
-def _product(codes: np.ndarray, words: np.ndarray, width: int) -> int:
-    sums = other_sums = simd.repeat(np.int32(0))
-    for j in range(0, width - _PAIRS, 2 * _PAIRS):  # two sums take turns, so that neither waits for its last addition
-        sums, other_sums = _add_pairs(sums, codes, words, j), _add_pairs(other_sums, codes, words, j + _PAIRS)
-    if (width - 1) & _PAIRS == 0:
-        sums = _add_pairs(sums, codes, words, (width - 1) & -_PAIRS)
+def _product(segment: Segment, slot: int, words: np.ndarray) -> int:
+    codes, width = all_codes(segment), segment.codes.shape[1]
+    sums = other_sums = simd.repeat(np.int32(0))  # they take turns, so that neither waits for its last addition
+    for band in range(0, width, BAND):
+        place = code_place(segment, slot, band)
+        sums = _add_pairs(sums, simd.load(codes, place, _PAIRS), simd.load(words, band // 2))
+        if band + _PAIRS < width:
+            more = simd.load(codes, place + _PAIRS, _PAIRS)
+            other_sums = _add_pairs(other_sums, more, simd.load(words, band // 2 + LANES))
     return simd.total(sums + other_sums)
 
 
 @inlined
-def _add_pairs(sums: simd.Lanes, codes: np.ndarray, words: np.ndarray, start: int) -> simd.Lanes:
-    pairs = simd.reinterpret(simd.convert(simd.load(codes, start, _PAIRS), np.int16), np.int32)
-    return products.pair_products(sums, pairs, simd.load(words, start // 2))
+def _add_pairs(sums: simd.Lanes, codes: simd.Lanes, words: simd.Lanes) -> simd.Lanes:
+    return products.pair_products(sums, simd.reinterpret(simd.convert(codes, np.int16), np.int32), words)
 
 
 @inlined
-def _sum_of_gaps(codes: np.ndarray, scales: np.ndarray, step: float, offset: np.ndarray) -> float:
+def _sum_of_gaps(segment: Segment, slot: int, scales: np.ndarray, step: float, offset: np.ndarray) -> float:
     sums = simd.repeat(np.float32(0))
     for j in range(0, len(scales), LANES):
-        coded = simd.convert(simd.load(codes, j), np.float32) * simd.load(scales, j)
+        codes = simd.load(all_codes(segment), code_place(segment, slot, j))
+        coded = simd.convert(codes, np.float32) * simd.load(scales, j)
         sums = sums + simd.magnitude(simd.multiply_add(coded, -step, simd.load(offset, j)))
     return simd.total(sums)
 
@@ -123,18 +125,17 @@ def refine(
         if i + ahead < len(survivors):
             prefetch_slot(segment, first_slot + survivors[i + ahead])
         slot = first_slot + survivors[i]
-        summary, codes = segment.summaries[slot], row_codes(segment, slot)
+        summary = segment.summaries[slot]
         step = from_upper_half(summary.step)
         if is_euclidean(kind):
-            summed = summary.square + square - 2 * query.step * step * _product(codes, scratch.words, geometry.width)
+            summed = summary.square + square - 2 * query.step * step * _product(segment, slot, scratch.words)
             slack = 2 * (query.error * step + query.remainder * from_upper_half(summary.remainder))
             slack += allow.cancellation * summary.square + square_error
         else:
-            summed, slack = np.float64(_sum_of_gaps(codes, segment.scales[number], step, scratch.offset)), 0.0
-        error = error_per_step * step
-        if summed - slack <= as_sum(kind, radius + error) and segment.ids[slot] >= 0:
+            summed, slack = np.float64(_sum_of_gaps(segment, slot, segment.scales[number], step, scratch.offset)), 0.0
+        error, lift = error_per_step * step, segment.lifts[slot] if len(segment.lifts) else 0.0
+        if summed - slack + lift * block.has_lifts <= as_sum(kind, radius + error) and segment.ids[slot] >= 0:
             near, far = as_distance(kind, max(summed - slack, 0.0)), as_distance(kind, summed + slack)
-            lift = segment.lifts[slot] if len(segment.lifts) else 0.0
             low, high = score_range(geometry, visit, near * (1 - allow.relative) - error, far + error, lift)
             candidates.lows[found], candidates.highs[found] = low, high
             candidates.rows[found] = first_row + segment.ids[slot]
