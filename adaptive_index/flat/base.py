@@ -276,7 +276,10 @@ class IndexBase(SelfJoins):
         return limits, scores, self._ids_at(positions.astype(np.int64, copy=False))
 
     def explain(self, x: ArrayLike, k: int, *, params: faiss.SearchParameters | None = None) -> Explanation:
-        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result."""
+        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result.
+
+        A search of a few microseconds reads all rows directly. Here it takes the path that a larger one would.
+        """
         store = self._store
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
         explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
