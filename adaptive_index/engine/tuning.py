@@ -73,7 +73,7 @@ class Tuning(NamedTuple):
     least_k_to_guess: int = 100
     guess_margin: float = 2.5  # standard deviations of the k-th row's rank in a sample
     round_growth: int = 3  # how many times more blocks a query visits in each round; at least 2
-    shared_visits: int = 48  # a batch's rounds are large enough to bring about this many queries to each block
+    shared_visits: int = 200  # a batch's rounds are large enough to bring about this many queries to each block
     # Threads and chunks
     thread_handover: float = 100e3  # a thread is worth waking for at least this much work
     shared_alone: float = 600e3  # one query that costs less has one thread

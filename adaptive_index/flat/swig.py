@@ -82,7 +82,7 @@ def rows_view(flat: Native, codes: Any = None) -> np.ndarray:
     # Code that fills `codes` by hand sets `ntotal` apart from it.
     count = min(flat.ntotal, codes.size() // row_size) if d > 0 else flat.ntotal
     rows = np.ndarray((count, d), dtype, _view(codes.data(), count * row_size, np.uint8))
-    rows.setflags(False)
+    rows.setflags(write=False)
     return rows
 
 

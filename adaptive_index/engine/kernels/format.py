@@ -201,19 +201,29 @@ def all_codes(segment: Segment) -> Bytes:
 
 
 @inlined
-def prefetch_codes(segment: Segment, slot: int, count: int, start: int, stop: int) -> None:
-    """Prefetch these columns of `count` slots."""
-    for column in range(start & -BAND, stop, BAND):
-        _prefetch_column(segment, slot, count, column)
-    if band_width(segment, stop - 1) % CACHE_LINE:  # its rows start anywhere in a line
-        _prefetch_column(segment, slot, count, stop - 1)
-
-
-@inlined
-def _prefetch_column(segment: Segment, slot: int, count: int, column: int) -> None:
+def prefetch_column(segment: Segment, slot: int, count: int, column: int) -> None:
+    """Prefetch the lines that hold one 8-bit column of `count` slots."""
     place, stride = code_place(segment, slot, column), band_width(segment, column)
     for row in range(count):
         simd.prefetch(segment.codes, place + row * stride)
+
+
+@inlined
+def prefetch_slot(segment: Segment, slot: int) -> None:
+    """Prefetch a slot's 8-bit codes and its summary."""
+    width = segment.codes.shape[1]
+    for column in range(0, width, BAND):
+        prefetch_column(segment, slot, 1, column)
+    if band_width(segment, width - 1) % CACHE_LINE:  # its rows start anywhere in a line
+        prefetch_column(segment, slot, 1, width - 1)
+    simd.prefetch(segment.summaries, slot)
+
+
+@inlined
+def prefetch_summaries(segment: Segment, slot: int) -> None:
+    """Prefetch those of 16 slots."""
+    simd.prefetch(segment.summaries, slot)
+    simd.prefetch(segment.summaries, slot + LANES // 2)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """The pruned scan: takes the queries into the basis, and sends them through each segment's blocks in rounds."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -129,32 +130,45 @@ class PrunedScan:
             )
             give_back(kind, scratch)
 
-        def by_heads(share: Share) -> None:
+        def by_heads(share: Share, only_seeds: bool = False) -> None:
             scratch, learnt = borrow(kind := (new_batch_scratch, *sizes, len(plan.reached))), layout.head_widths
-            scan_by_heads(problem, target, projected, collector, budget, plan, share, learnt, tuning.widths, scratch)
+            scan_by_heads(
+                problem, target, projected, collector, budget, plan, share, only_seeds, learnt, tuning.widths, scratch
+            )
             give_back(kind, scratch)
+
+        def make_round(visit: Callable[[Share], None], is_first: bool, quota: int) -> bool:
+            self._route(target, projected, plan, is_first, quota)
+            threads = max(1, min(limit, limit * 8 * quota // max(blocks, 1)))
+            if not (tasks := list_round(plan, self._count, blocks, threads)) or problem.stop[0]:
+                return False
+            share_out(visit, min(threads, tasks), problem.stop)
+            return True
 
         # Small rounds tighten the thresholds sooner. A radius needs none.
         first_quota = blocks + 1 if collector.k == 0 else 1 + blocks // 8 * is_guided
         if limit == 1 and not self._by_heads:
             by_columns(ALONE, Rounds(first_quota, tuning.round_growth))
             return
-        visit: Callable[[Share], None] = by_heads if self._by_heads else by_columns
-        for quota in self._quotas(first_quota, blocks):
-            self._route(target, projected, plan, quota == first_quota, quota)
-            threads = max(1, min(limit, limit * 8 * quota // max(blocks, 1)))
-            if not (tasks := list_round(plan, self._count, blocks, threads)) or problem.stop[0]:
-                return
-            share_out(visit, min(threads, tasks), problem.stop)
-
-    def _quotas(self, quota: int, blocks: int) -> Iterator[int]:
-        """Yield how many more blocks each query visits in each round. The last leaves none."""
-        tuning = self._context.tuning
         # A head is packed in every round, so each should bring enough queries to a block to repay that.
         least = tuning.shared_visits * blocks // self._count if self._by_heads else 0
+        if self._by_heads and self._lacks_thresholds():
+            make_round(partial(by_heads, only_seeds=True), True, 1)
+        if self._by_heads and not self._lacks_thresholds():
+            first_quota = max(first_quota, least)
+        for quota in self._quotas(first_quota, least, blocks):
+            if not make_round(by_heads if self._by_heads else by_columns, quota == first_quota, quota):
+                return
+
+    def _lacks_thresholds(self) -> bool:
+        collector = self._chunk.collector
+        return collector.k > 0 and 2 * np.isinf(collector.thresholds[: self._count]).sum() > self._count
+
+    def _quotas(self, quota: int, least: int, blocks: int) -> Iterator[int]:
+        """Yield how many more blocks each query visits in each round. The last leaves none."""
         while 2 * quota < blocks:
             yield quota
-            quota = max(quota * tuning.round_growth, least)
+            quota = max(quota * self._context.tuning.round_growth, least)
         yield quota
 
     def _route(self, target: Target, projected: ProjectedQueries, plan: Plan, is_first: bool, quota: int) -> None:

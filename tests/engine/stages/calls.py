@@ -192,22 +192,25 @@ def _filter_by_head(
     visits: Visits,
     points: FloatMatrix,
     packed: int,
+    keeps_head: bool,
     head: heads.Head,
     queries: heads.HeadQueries,
 ) -> int:
     segment, geometry = target.segment, target.geometry
     for member in range(len(visits)):
         heads.code_visitor(segment, geometry, number, visits[member], points[visits[member].query], member, queries)
-    return heads.filter_by_head(segment, geometry, number, 0, len(visits), packed, head, queries)
+    return heads.filter_by_head(segment, geometry, number, 0, len(visits), packed, keeps_head, head, queries)
 
 
-def filter_by_head(scene, number, visits, widths):
+def filter_by_head(scene, number, visits, widths, keeps_head):
     """Return whether each slot survives for each visit. The head grows through the widths, and the last one counts."""
     size, packed = len(scene.blocks[number]), 0
     head, queries = heads.new_head(size, scene.width), heads.new_head_queries(size, scene.width)
     for width in widths:
         queries.widths[:] = min(width, scene.width)
-        packed = _filter_by_head(scene.target, number, visits, scene.projected.points, packed, head, queries)
+        packed = _filter_by_head(
+            scene.target, number, visits, scene.projected.points, packed, keeps_head, head, queries
+        )
     return _flags(queries.masks[: len(visits)], size)
 
 

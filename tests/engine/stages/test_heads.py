@@ -15,11 +15,11 @@ from tests.engine.stages.support import (
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
-def surviving_rows(scene, thresholds, widths):
+def surviving_rows(scene, thresholds, widths, keeps_head=True):
     survives = np.zeros(scene.scores.shape, bool)
     for number, rows in enumerate(scene.blocks):
         if len(visits := scene.visits(number, thresholds)):
-            survives[np.ix_(visits["query"], rows)] = calls.filter_by_head(scene, number, visits, widths)
+            survives[np.ix_(visits["query"], rows)] = calls.filter_by_head(scene, number, visits, widths, keeps_head)
     return survives
 
 
@@ -49,3 +49,4 @@ def test_a_wider_head_drops_more_and_does_not_depend_on_the_widths_before_it(met
     assert wide.mean() < 0.1 < narrow.mean()
     np.testing.assert_array_equal(widened, wide)
     np.testing.assert_array_equal(narrowed, narrow)
+    np.testing.assert_array_equal(surviving_rows(scene, scene.thresholds(5), [48, 100], keeps_head=False), wide)

@@ -85,11 +85,12 @@ def scan_by_heads(
     budget: Budget,
     plan: Plan,
     share: Share,
+    only_seeds: bool,
     learnt: HeadWidths,
     tuning: WidthTuning,
     scratch: BatchScratch,
 ) -> None:
-    """Make this thread's visits of a round."""
+    """Make this thread's visits of a round, or with `only_seeds` just give their queries a threshold."""
     current = share.thread
     while current < plan.counts[TASKS] and not must_stop(problem, collector):
         task = plan.tasks[current]
@@ -98,16 +99,18 @@ def scan_by_heads(
         for i in range(len(visitors)):
             query = np.int64(visitors[i])
             prefetch_floats(projected.centred[visitors[min(i + 2, len(visitors) - 1)]], target.geometry.d)
-            if block.is_copies:
-                visit_copies(problem, target, collector, number, query, scratch.visiting.candidates)
-            else:
+            if not block.is_copies:
                 count += begin_visit(target, projected, collector, number, query, scratch.visits[count])
+            elif not only_seeds:
+                visit_copies(problem, target, collector, number, query, scratch.visiting.candidates)
         packed = _seed_visitors(target, projected, collector, number, count, scratch)
         sort_by_class(scratch.visits[:count], block, scratch.sequence)
         first = 0
-        while first < count and not must_stop(problem, collector):
+        while first < count and not only_seeds and not must_stop(problem, collector):
             members = _choose_widths(block, target.geometry.width, learnt, first, min(MEMBERS, count - first), scratch)
-            packed = _filter_members(target, projected, collector, number, first, members, packed, scratch)
+            packed = _filter_members(
+                target, projected, collector, number, first, members, packed, members < count, scratch
+            )
             _finish_members(
                 problem, target, projected, collector, budget, number, first, members, learnt, tuning, scratch
             )
@@ -165,6 +168,7 @@ def _filter_members(
     first: int,
     count: int,
     packed: int,
+    keeps_head: bool,
     scratch: BatchScratch,
 ) -> int:
     """List the survivors of some visits. The head has `packed` columns; return how many it has then."""
@@ -179,7 +183,7 @@ def _filter_members(
             min(first_row, max(first_slot_of(target, visit.query) - block.first_slot, 0)),
             columns + width,
         )
-    packed = filter_by_head(segment, geometry, number, first_row, count, packed, scratch.head, members)
+    packed = filter_by_head(segment, geometry, number, first_row, count, packed, keeps_head, scratch.head, members)
     for member in range(count):
         query, listed = visits[sequence[member]].query, scratch.survivors[ends[member] :]
         ends[member + 1] = ends[member] + list_survivors(target, number, query, members.masks[member], listed)

@@ -50,8 +50,9 @@ def search_span(
 ) -> None:
     problem = Problem(Rows(data, search.d, search.tag), search.scoring, search.query, search.stop)
     span, collector = Span(start, stop, search.members[:0]), search.collector
+    alone = Share(np.int64(0), np.int64(1))  # type: ignore[arg-type]  # numba would compile again for literals
     for query in range(len(queries)):
         begin_queries(queries[query : query + 1], search.query, np.inf, collector)
         sum_span(problem, search.members, span, search.allow, collector, search.sums)
         answer = Answer(distances[query:], search.query[:0], ids[query:], search.sign)
-        conclude_queries(problem, collector, answer, Share(np.int64(0), np.int64(1)))
+        conclude_queries(problem, collector, answer, alone)

@@ -7,7 +7,7 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..building.projecting import Basis, RotatingScratch, centre_query, rotate_precisely
 from ..distance import Geometry, open_visit, set_radius
-from ..format import Segment
+from ..format import Segment, prefetch_slot
 from ..groups import BUILDING_KERNELS
 from ..primitives import simd
 from ..primitives.atomics import fetch_add
@@ -30,7 +30,6 @@ from ..stages.refining import (
     RefiningScratch,
     code_for_refining,
     new_refining_scratch,
-    prefetch_slot,
     refine,
     slots_ahead,
 )

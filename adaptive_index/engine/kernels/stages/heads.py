@@ -12,7 +12,18 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..coding import longest_row_codes
 from ..distance import Geometry, remainder_length
-from ..format import CHUNK, LARGEST_BLOCK, WORD, Segment, band_width, code_place, load_summaries, prefetch_codes
+from ..format import (
+    BAND,
+    CHUNK,
+    LARGEST_BLOCK,
+    WORD,
+    Segment,
+    band_width,
+    code_place,
+    load_summaries,
+    prefetch_column,
+    prefetch_summaries,
+)
 from ..primitives import products, simd
 from ..primitives.products import SLICE
 from ..primitives.simd import LANES, Lanes, padded
@@ -22,6 +33,7 @@ from ..selecting import MASK_BITS, mask_count
 from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
 
 MEMBERS = 8 * GROUP  # queries that are multiplied with some rows while those are in the first-level cache
+_ROWS_AHEAD = 64  # of prefetching
 _LARGEST_TERM = 1e37
 # What a query multiplies with a row's product, inverse step and remainder, and the limit on the sum of those.
 _BY_PRODUCT, _BY_INVERSE, _BY_REMAINDER, _LIMIT = range(_FACTORS := 4)
@@ -69,24 +81,29 @@ def new_head_queries(rows: int, width: int) -> HeadQueries:
 
 
 @subroutine
-def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, start: int, stop: int, head: Head) -> None:
-    """Extend the head of MASK_BITS rows from `start` columns to `stop`."""
+def pack_rows(
+    segment: Segment, geometry: Geometry, number: int, first: int, origin: int, start: int, stop: int, head: Head
+) -> None:
+    """Extend the head of MASK_BITS rows from `start` columns to `stop`. The head begins with the row `origin`."""
     block, allow, words = segment.blocks[number], geometry.allow, viewed_as(segment.codes, np.int32)
-    for row in range(first, first + MASK_BITS, LANES):
-        squares, steps, remainders = load_summaries(segment, block.first_slot + row)
+    for row in range(first - origin, first - origin + MASK_BITS, LANES):
+        slot = block.first_slot + origin + row
+        prefetch_summaries(segment, slot + _ROWS_AHEAD)
+        squares, steps, remainders = load_summaries(segment, slot)
         inverses = simd.repeat(np.float32(1)) / steps
         if start:
             left = simd.load(head.squares_left, row)
         else:
             left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
             if block.has_lifts:
-                squares = squares + simd.load(segment.lifts, block.first_slot + row)
+                squares = squares + simd.load(segment.lifts, slot)
             terms = (squares * (1 - allow.cancellation) - errors * errors) * inverses
             simd.store(head.terms, row, simd.smaller(terms, _LARGEST_TERM))
             simd.store(head.inverse_steps, row, inverses)
         for column in range(start, stop, CHUNK):
-            place = code_place(segment, block.first_slot + row, column)
-            four = simd.load_transposed(words, place >> 2, band_width(segment, column) >> 2)
+            if column == start or column % BAND == 0:  # a few lines at a time, since a burst of prefetches is dropped
+                prefetch_column(segment, slot + _ROWS_AHEAD, LANES, column)
+            four = simd.load_transposed(words, code_place(segment, slot, column) >> 2, band_width(segment, column) >> 2)
             store_codes(head.panel, row, column // WORD, four)
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))
             sums = add(add(zeros, four[0]), four[1]) + add(add(zeros, four[2]), four[3])
@@ -96,13 +113,6 @@ def pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, sta
             lengths = simd.root(simd.larger(left, 0)) if column + CHUNK < geometry.width else remainders
             simd.store(head.remainders[column // CHUNK], row, lengths * inverses)
         simd.store(head.squares_left, row, left)
-
-
-@inlined
-def _prefetch_rows(segment: Segment, slot: int, count: int, start: int, stop: int) -> None:
-    prefetch_codes(segment, slot, count, start, stop)
-    for row in range(slot, slot + count, 8):
-        simd.prefetch(segment.summaries, row)
 
 
 @subroutine
@@ -132,15 +142,6 @@ def code_visitor(
     factors[_LIMIT] = 2.002 * (by_row + allow.query_coding * error * longest_row_codes(width))
 
 
-@inlined
-def _pack_for_members(
-    segment: Segment, geometry: Geometry, number: int, first: int, packed: int, widest: int, head: Head
-) -> None:
-    if first == 0:
-        _prefetch_rows(segment, segment.blocks[number].first_slot, MASK_BITS, packed, widest)
-    pack_rows(segment, geometry, number, first, packed, widest, head)
-
-
 @subroutine
 def filter_by_head(
     segment: Segment,
@@ -149,34 +150,37 @@ def filter_by_head(
     first_row: int,
     members: int,
     packed: int,
+    keeps_head: bool,
     head: Head,
     queries: HeadQueries,
 ) -> int:
-    """Set the members' masks from `first_row` on. The head has `packed` columns; return how many it has then."""
-    block, groups, widest = segment.blocks[number], (members + GROUP - 1) // GROUP, packed
+    """Set the members' masks from `first_row` on. The head has `packed` columns; return how many it has then.
+
+    A head that no later members need is packed anew, each few rows over the last, and so stays in the first cache.
+    """
+    block, groups = segment.blocks[number], (members + GROUP - 1) // GROUP
+    packed = widest = packed * keeps_head
     for group in range(groups):
         widest = max(widest, queries.widths[group])
-    share = (MASK_BITS + groups - 1) // groups
     for first in range(0, block.rows, MASK_BITS):
-        if widest > packed:
-            _pack_for_members(segment, geometry, number, first, packed, widest, head)
-        if first + MASK_BITS <= first_row:
+        origin, is_wanted = 0 if keeps_head else first, first + MASK_BITS > first_row
+        if widest > packed and (is_wanted or keeps_head):
+            pack_rows(segment, geometry, number, first, origin, packed, widest, head)
+        if not is_wanted:
             for member in range(members):
                 queries.masks[member, first // MASK_BITS] = 0
             continue
         for group in range(groups):
-            if widest > packed:  # the next rows come from memory while these are multiplied
-                _prefetch_rows(segment, block.first_slot + first + MASK_BITS + group * share, share, packed, widest)
             for row in range(first, first + MASK_BITS, SLICE):
-                _test_slice(head, row, queries, group * GROUP, queries.widths[group])
-    return widest
+                _test_slice(head, row, row - origin, queries, group * GROUP, queries.widths[group])
+    return widest * keeps_head
 
 
 @inlined
-def _test_slice(head: Head, row: int, queries: HeadQueries, first: int, width: int) -> None:
-    sums = multiply_codes(head.panel[row // SLICE], queries.coded, first, width)
-    remainders = simd.load(head.remainders[(width - 1) // CHUNK], row, SLICE)
-    rows = simd.load(head.terms, row, SLICE), remainders, simd.load(head.inverse_steps, row, SLICE)
+def _test_slice(head: Head, row: int, place: int, queries: HeadQueries, first: int, width: int) -> None:
+    sums = multiply_codes(head.panel[place // SLICE], queries.coded, first, width)
+    remainders = simd.load(head.remainders[(width - 1) // CHUNK], place, SLICE)
+    rows = simd.load(head.terms, place, SLICE), remainders, simd.load(head.inverse_steps, place, SLICE)
     _test(rows, row, queries, first, sums[0])
     _test(rows, row, queries, first + 1, sums[1])
     _test(rows, row, queries, first + 2, sums[2])
@@ -204,8 +208,7 @@ def estimate_by_head(
     block, width = segment.blocks[number], queries.widths[0]
     for first in range(0, block.rows, MASK_BITS):
         if width > packed:
-            _pack_for_members(segment, geometry, number, first, packed, width, head)
-            _prefetch_rows(segment, block.first_slot + first + MASK_BITS, MASK_BITS, packed, width)
+            pack_rows(segment, geometry, number, first, 0, packed, width, head)
         for row in range(first, first + MASK_BITS, SLICE):
             terms = simd.load(head.terms, row, SLICE)
             steps = simd.repeat(np.float32(1), SLICE) / simd.load(head.inverse_steps, row, SLICE)

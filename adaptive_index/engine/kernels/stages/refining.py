@@ -11,7 +11,7 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..coding import LEAST_STEP, longest_row_codes
 from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
-from ..format import BAND, Segment, all_codes, code_place, from_upper_half, prefetch_codes
+from ..format import BAND, Segment, all_codes, code_place, from_upper_half, prefetch_slot
 from ..primitives import products, simd
 from ..primitives.simd import LANES, padded
 from ..primitives.structs import Struct
@@ -65,12 +65,6 @@ def code_for_refining(
 def slots_ahead(segment: Segment) -> int:
     """Return how many survivors before its use one is prefetched."""
     return 2 + 4096 // (segment.codes.shape[1] + 128)
-
-
-@inlined
-def prefetch_slot(segment: Segment, slot: int) -> None:
-    prefetch_codes(segment, slot, 1, 0, segment.codes.shape[1])
-    simd.prefetch(segment.summaries, slot)
 
 
 @inlined
