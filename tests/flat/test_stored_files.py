@@ -13,7 +13,15 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
-from tests.flat.support import CAN_MAP, METRICS, assert_exact, assert_same, expected_search, wait_for_background_work
+from tests.flat.support import (
+    CAN_MAP,
+    METRICS,
+    assert_exact,
+    assert_same,
+    expected_search,
+    innermost,
+    wait_for_background_work,
+)
 
 pytestmark = pytest.mark.usefixtures("through_the_engine")
 
@@ -131,3 +139,38 @@ def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_lay
     assert index.explain(queries, 3).path == "pruned"
     assert_same(index.search(queries, 3), expected)
     np.testing.assert_array_equal(faiss.serialize_index(index), faiss.serialize_index(plain))
+
+
+# What release 0.3.0 wrote, each with its layout: the class that was pickled, the metric, the stored type and ntotal.
+KINDS_0_3 = {
+    "rotated": (ai.AdaptiveFlatIndex, "l2", "float32", 130),
+    "ip": (swap.IndexFlatIP, "ip", "float32", 300),
+    "l1": (swap.IndexFlat, "l1", "float32", 300),
+    "updated": (swap.IndexIDMap2, "l2", "float32", 280),
+    "float16": (swap.IndexScalarQuantizer, "l2", "float16", 200),
+    "bfloat16": (swap.IndexScalarQuantizer, "ip", "bfloat16", 200),
+    "uint8": (swap.IndexScalarQuantizer, "l2", "uint8", 200),
+    "int8": (swap.IndexIDMap, "l2", "int8", 200),
+}
+IDS_0_3 = {"updated": np.delete(np.arange(300), np.s_[10:30]) * 3, "int8": np.arange(200) + 2**40}
+LAYOUT_VERSION_0_3 = 2
+
+
+@pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
+@pytest.mark.parametrize("name", KINDS_0_3)
+def test_every_kind_of_index_that_release_0_3_stored_opens_whole(stored, tune, name, way):
+    tune(least_budget=1e18)  # the plain scan must not hide a misread layout
+    folder, (kind, metric, dtype, count) = stored / "every-kind-0.3", KINDS_0_3[name]
+    if way == "pickle":
+        index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
+        assert type(index) is kind
+    else:
+        index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    assert (index.ntotal, index.metric_type, str(innermost(index).dtype)) == (count, METRICS[metric], dtype)
+    assert index.is_prepared == (way != "pickle" and storing.VERSION == LAYOUT_VERSION_0_3)
+
+    plain = faiss.read_index(str(folder / f"{name}.faiss"))
+    rows = getattr(plain, "index", plain).reconstruct_n(0, count)
+    assert (index.explain(rows[:1], 1).path == "pruned") == index.is_prepared
+    for queries in (rows, *np.split(rows[:120:10], 12)):
+        assert_exact(index, rows, metric, IDS_0_3.get(name), queries=queries)
