@@ -21,7 +21,7 @@ CHUNK = 16  # columns whose 8-bit codes share a scale
 # The first two bands of 8-bit columns each lie apart, row after row, so that a short head is read in sequence. The
 # other columns form one wide band, so that refining finds a row in three places at most.
 BAND = CACHE_LINE
-_LAST_BAND = 2 * BAND
+LAST_BAND = 2 * BAND
 WIDEST = 2**14  # beyond this many columns the whole-number sums could overflow
 LARGEST_SEGMENT = 2**30  # rows
 LARGEST_BLOCK = 2**14  # rows
@@ -142,7 +142,7 @@ def decode(segment: Segment, slots: np.ndarray, width: int) -> np.ndarray:
     numbers = np.searchsorted(segment.blocks["first_slot"], slots, "right") - 1
     steps = np.left_shift(segment.summaries["step"][slots], 16, dtype=np.uint32).view(np.float32)
     count, stored = segment.codes.shape
-    bands = np.split(segment.codes.reshape(-1), count * np.arange(BAND, min(stored, _LAST_BAND + 1), BAND))
+    bands = np.split(segment.codes.reshape(-1), count * np.arange(BAND, min(stored, LAST_BAND + 1), BAND))
     codes = np.hstack([band.reshape(count, -1)[slots, :width] for band in bands])
     points = segment.scales[numbers, :width] * codes[:, :width]
     points *= steps[:, None]
@@ -179,14 +179,14 @@ def nibble_place(slot: int) -> tuple[int, int]:
 
 @inlined
 def _band_start(column: int) -> int:
-    return min(column & -BAND, _LAST_BAND)
+    return min(column & -BAND, LAST_BAND)
 
 
 @inlined
 def band_width(segment: Segment, column: int) -> int:
     """Return how many codes a slot has in the band of this column."""
     left = segment.codes.shape[1] - _band_start(column)
-    return min(BAND, left) if column < _LAST_BAND else left
+    return min(BAND, left) if column < LAST_BAND else left
 
 
 @inlined
@@ -209,14 +209,25 @@ def prefetch_column(segment: Segment, slot: int, count: int, column: int) -> Non
 
 
 @inlined
+def _prefetch_band(segment: Segment, slot: int, column: int) -> None:
+    place = code_place(segment, slot, column)
+    line, stop = place & -CACHE_LINE, place + band_width(segment, column)
+    while line < stop:
+        simd.prefetch(segment.codes, line)
+        line += CACHE_LINE
+
+
+@inlined
 def prefetch_slot(segment: Segment, slot: int) -> None:
     """Prefetch a slot's 8-bit codes and its summary."""
-    width = segment.codes.shape[1]
-    for column in range(0, width, BAND):
-        prefetch_column(segment, slot, 1, column)
-    if band_width(segment, width - 1) % CACHE_LINE:  # its rows start anywhere in a line
-        prefetch_column(segment, slot, 1, width - 1)
     simd.prefetch(segment.summaries, slot)
+    if segment.codes.shape[1] >= LAST_BAND:  # each of the first two bands is then exactly a line
+        simd.prefetch(segment.codes, code_place(segment, slot, 0))
+        simd.prefetch(segment.codes, code_place(segment, slot, BAND))
+        _prefetch_band(segment, slot, LAST_BAND)
+    else:
+        _prefetch_band(segment, slot, 0)
+        _prefetch_band(segment, slot, BAND)
 
 
 @inlined

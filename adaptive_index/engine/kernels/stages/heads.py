@@ -16,6 +16,7 @@ from ..format import (
     BAND,
     CHUNK,
     LARGEST_BLOCK,
+    LAST_BAND,
     WORD,
     Segment,
     band_width,
@@ -103,6 +104,8 @@ def pack_rows(
         for column in range(start, stop, CHUNK):
             if column == start or column % BAND == 0:  # a few lines at a time, since a burst of prefetches is dropped
                 prefetch_column(segment, slot + _ROWS_AHEAD, LANES, column)
+            if column + CHUNK >= stop > LAST_BAND:  # there a row starts anywhere in a line
+                prefetch_column(segment, slot + _ROWS_AHEAD, LANES, stop - 1)
             four = simd.load_transposed(words, code_place(segment, slot, column) >> 2, band_width(segment, column) >> 2)
             store_codes(head.panel, row, column // WORD, four)
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))

@@ -11,7 +11,7 @@ import numpy as np
 from ...runtime.compiling import inlined, subroutine
 from ..coding import LEAST_STEP, longest_row_codes
 from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
-from ..format import BAND, Segment, all_codes, code_place, from_upper_half, prefetch_slot
+from ..format import BAND, LAST_BAND, Segment, all_codes, band_width, code_place, from_upper_half, prefetch_slot
 from ..primitives import products, simd
 from ..primitives.simd import LANES, padded
 from ..primitives.structs import Struct
@@ -69,15 +69,25 @@ def slots_ahead(segment: Segment) -> int:
 
 @inlined
 def _product(segment: Segment, slot: int, words: np.ndarray) -> int:
-    codes, width = all_codes(segment), segment.codes.shape[1]
-    sums = other_sums = simd.repeat(np.int32(0))  # they take turns, so that neither waits for its last addition
-    for band in range(0, width, BAND):
-        place = code_place(segment, slot, band)
-        sums = _add_pairs(sums, simd.load(codes, place, _PAIRS), simd.load(words, band // 2))
-        if band + _PAIRS < width:
-            more = simd.load(codes, place + _PAIRS, _PAIRS)
-            other_sums = _add_pairs(other_sums, more, simd.load(words, band // 2 + LANES))
-    return simd.total(sums + other_sums)
+    zeros = simd.repeat(np.int32(0))
+    sums = _add_band(segment, slot, 0, words, (zeros, zeros))
+    sums = _add_band(segment, slot, BAND, words, sums)
+    sums = _add_band(segment, slot, LAST_BAND, words, sums)
+    return simd.total(sums[0] + sums[1])
+
+
+@inlined
+def _add_band(segment: Segment, slot: int, start: int, words: np.ndarray, sums: tuple) -> tuple:
+    """The two sums take turns, so that neither waits for its last addition."""
+    codes, place, left = all_codes(segment), code_place(segment, slot, start), band_width(segment, start)
+    (first, second), word = sums, start // 2
+    while left > _PAIRS:
+        first = _add_pairs(first, simd.load(codes, place, _PAIRS), simd.load(words, word))
+        second = _add_pairs(second, simd.load(codes, place + _PAIRS, _PAIRS), simd.load(words, word + LANES))
+        place, word, left = place + 2 * _PAIRS, word + _PAIRS, left - 2 * _PAIRS
+    if left > 0:
+        first = _add_pairs(first, simd.load(codes, place, _PAIRS), simd.load(words, word))
+    return first, second
 
 
 @inlined

@@ -21,7 +21,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.05, 3.0  # of a head's own time, for its survivors
 
 class WidthTuning(Struct):
     test_columns: float = 20.0  # could be multiplied in the time that it takes to test the sums
-    refining_cost: float = 8.0  # multiply-adds of a head in the time that it takes to refine one code
+    refining_cost: float = 6.0  # multiply-adds of a head in the time that it takes to refine one code
     refining_overhead: float = 400.0  # codes
     survivor_share: float = 0.036  # of a head's time for survivors, over the share of an offset in its later half
     least_rate: float = 0.01  # how much one group of queries changes a width
