@@ -235,7 +235,7 @@ class Engine:
             work, layout = search.work, search.layout
             figures = work.read / (len(queries) * rows.size), work.verified
             if layout is None:
-                return Explanation("plain", self._why_plain(search, len(rows), len(queries)), *figures)
+                return Explanation("plain", self._why_plain(search, len(rows), len(queries), found), *figures)
             reason = f"{layout.covered - len(layout.unindexed)} of {len(rows)} rows are prepared"
             if work.given_up:
                 reason += f"; the bounds could not prune for {work.given_up} of {len(queries)} queries"
@@ -248,11 +248,13 @@ class Engine:
         bound = self._metric.sign * float(radius)
         return float(np.nextafter(bound, -np.inf)) if bound > self._metric.least_score else None
 
-    def _why_plain(self, search: AnySearch, rows: int, queries: int) -> str:
+    def _why_plain(self, search: AnySearch, rows: int, queries: int, k: int) -> str:
         if not self._can_prune:
             return f"only L2, inner product and L1 on up to {WIDEST} columns can be pruned"
         if self._preparer.failure:
             return self._preparer.failure
+        if self._planner.wants_many(queries, search.selected, k):
+            return "k is so large a share of the rows that reading them all is faster"
         if self.prepared:
             if not self._pruned_kernels(queries).loaded:
                 return "the kernels of the pruned scan are not compiled yet"
@@ -274,13 +276,14 @@ class Engine:
     ) -> Result:
         planner, preparer, checked = self._planner, self._preparer, self._checked(rows)
         selected = count_allowed(allowed, len(rows))
-        if len(rows) >= self._tuning.fewest_rows or preparer.is_owed:
+        may_prune = not planner.wants_many(queries, selected, k)
+        if may_prune and (len(rows) >= self._tuning.fewest_rows or preparer.is_owed):
             self._prepare_if_it_pays(rows, queries, selected, threads)
         multiplies = queries > 1 and planner.uses_product(queries, selected)
         kernels = PRODUCT_KERNELS if multiplies else PLAIN_KERNELS
         if not (kernels.loaded or self._get_plain_kernels(kernels, queries, selected, k)):
             return use(UncompiledSearch(self._context, rows, allowed))
-        if preparer.layout and (layout := self._layout_for(queries, selected, len(rows), k)):
+        if may_prune and preparer.layout and (layout := self._layout_for(queries, selected, len(rows), k)):
             with suppress(MemoryError):  # the plain scan needs less
                 path = Path(layout, planner.takes_heads(queries), multiplies)
                 return self._run_pruned(Search(self._context, rows, checked, allowed, selected, path), queries, k, use)

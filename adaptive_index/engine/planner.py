@@ -185,12 +185,20 @@ class Planner:
         is_batch = self.uses_product(queries, selected)
         return selected <= rows * (self._tuning.selected_share_batch if is_batch else self._tuning.selected_share_alone)
 
+    def wants_many(self, queries: int, selected: int, k: int) -> bool:
+        """Whether refining the survivors that so large a k brings would cost a batch more than pruning saves."""
+        tuning = self._tuning
+        if k < tuning.large_k or not self.uses_product(queries, selected):
+            return False
+        refining = queries * k * tuning.survivors_per_neighbour * tuning.refining.of(self._d)
+        return refining > self.saved_by_preparing(queries, selected)
+
     def assigns(self, queries: int, rows: int) -> bool:
         """Whether the kernel that finds only the nearest row is the fastest way to do so."""
         return self._metric.is_euclidean and rows * self._d <= self._tuning.most_assigned and 4 * queries >= rows
 
     def guesses(self, queries: int, selected: int, k: int) -> bool:
-        return k >= self._tuning.least_k_to_guess and queries >= 16 and selected >= 16 * k and self._metric.has_bounds
+        return k >= self._tuning.large_k and queries >= 16 and selected >= 16 * k and self._metric.has_bounds
 
     def verifies_by_window(self, queries: int, rows: int, k: int) -> bool:
         return queries * k >= rows and queries > 1 and rows * self._d > self._tuning.window_bytes
@@ -224,7 +232,8 @@ class Planner:
         cost += work.refined * tuning.refining.of(width) + max(work.verified - queries * k, 0) * self.verifying_cost
         plain = self.plain_cost(queries, rows)
         self._pruned_shares[by_heads] += (cost / plain - self._pruned_shares[by_heads]) / 4
-        has_lost = cost > plain + queries * (k * self.verifying_cost + tuning.least_budget * (not by_heads))
+        plain += queries * k * tuning.needless_share * self.verifying_cost
+        has_lost = cost > plain + queries * tuning.least_budget * (not by_heads)
         if (failed := 2 * work.given_up > queries or has_lost) or self._pruning:
             self._record_trial(queries, k, failed)
 

@@ -66,13 +66,13 @@ class Tuning(NamedTuple):
     selected_share_alone: float = 1 / 16  # of the rows; a smaller selection is scanned plainly
     selected_share_batch: float = 1 / 3
     least_budget: float = 60e3  # for a query's survivors: on a small index a second scan would take as long to start
-    first_share: float = (
-        0.3  # of its budget that a query has at the start, since the nearest blocks hold most survivors
-    )
+    first_share: float = 0.3  # of a query's budget, given at the start, since the nearest blocks hold most survivors
     rest_factor: int = 16  # after a filter fails, up to this many times as many queries go without it
-    least_k_to_guess: int = 100
+    large_k: int = 100  # from here on a batch guesses its thresholds, and weighs what its survivors would cost
+    survivors_per_neighbour: float = 5.0  # at such a k
+    needless_share: float = 0.25  # of k: the rows that the plain scan verifies beyond the answer
     guess_margin: float = 2.5  # standard deviations of the k-th row's rank in a sample
-    round_growth: int = 3  # how many times more blocks a query visits in each round; at least 2
+    round_growth: int = 5  # how many times more blocks a query visits in each round; at least 2
     shared_visits: int = 200  # a batch's rounds are large enough to bring about this many queries to each block
     # Threads and chunks
     thread_handover: float = 100e3  # a thread is worth waking for at least this much work
@@ -86,7 +86,7 @@ class Tuning(NamedTuple):
     # The layout
     narrow_block: int = 512  # rows, for up to 8 columns: boxes rule out most of such blocks
     block: int = 2048  # rows, at least, for more columns
-    block_growth: float = 16.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
+    block_growth: float = 20.0  # times the root of the rows: a visit's fixed cost is weighed against rows read in vain
     columns: ColumnTuning = ColumnTuning()
     widths: WidthTuning = WidthTuning()
 

@@ -1,3 +1,4 @@
+import math
 from types import SimpleNamespace
 
 import pytest
@@ -23,7 +24,7 @@ def small_blocks(tune):
 @pytest.fixture
 def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    tune(least_budget=1e18, rest_factor=0)
+    tune(least_budget=1e18, rest_factor=0, survivors_per_neighbour=-math.inf)
 
 
 @pytest.fixture

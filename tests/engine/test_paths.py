@@ -86,6 +86,18 @@ def test_after_such_queries_the_bounds_rest_and_are_then_tried_again(sphere):
     assert [later[0].path, later[-1].path] == ["plain", "pruned"]
 
 
+def test_a_batch_that_wants_much_of_the_index_is_scanned_plainly_and_starts_no_preparing(data):
+    rows, queries = data
+    batch, k = np.tile(queries, (4, 1)), len(rows) // 10
+    explanation = prepared_for(rows).explain(rows, batch, k, 1)
+    assert (explanation.path, explanation.reason[:13]) == ("plain", "k is so large")
+    engine = engine_for(rows, auto_prepare=True)
+    for _ in range(20):
+        engine.search(rows, batch, k, 1)
+    engine.wait()
+    assert not engine.prepared
+
+
 def test_far_queries_are_pruned(data):
     rows, _ = data
     far = np.random.default_rng(1).normal(0, 100, (40, 48)).astype(np.float32)

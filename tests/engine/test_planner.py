@@ -174,6 +174,13 @@ def test_a_batch_reads_a_larger_selection_plainly_than_a_lone_query():
     assert [planner.selects_few(100, selected, ROWS) for selected in (3000, 3001)] == [True, False]
 
 
+def test_only_a_batch_with_a_large_k_is_kept_from_pruning_and_only_on_too_few_rows_for_it():
+    planner = planner_for()
+    assert [planner.wants_many(100, ROWS, k) for k in (99, 100)] == [False, True]
+    assert not planner.wants_many(100, 1000 * ROWS, 100)
+    assert not planner.wants_many(1, ROWS, 1000)
+
+
 def rest_after(*outcomes, queries=1, k=1):
     """Return how many queries go straight to the plain scan after searches at k = 1 of (queries, given up)."""
     planner = planner_for()
