@@ -13,7 +13,7 @@ from .tuning import TUNING
 
 _FLOAT32, _INT64, _BYTE = map(np.dtype, ("f4", "i8", "u1"))
 (_ROW, _COLUMN), (_NEIGHBOUR, _NEIGHBOUR_COLUMN) = TUNING.streaming, TUNING.verifying
-_LONGEST = TUNING.pruned_call
+_LONGEST, _LONGEST_NARROW, _NARROW_SHARE = TUNING.pruned_call, TUNING.shared_alone, TUNING.selected_share_alone
 
 
 def search_if_small(
@@ -26,7 +26,8 @@ def search_if_small(
     """
     count, d = queries.shape
     cost = count * (len(span) * (_ROW + _COLUMN * d) + k * (_NEIGHBOUR + _NEIGHBOUR_COLUMN * d))
-    if not (0 < cost <= _LONGEST and PLAIN_KERNELS.loaded):
+    is_narrow = count == 1 and len(span) <= _NARROW_SHARE * len(rows)  # an engine would scan it in the same way
+    if not (0 < cost <= (_LONGEST_NARROW if is_narrow else _LONGEST) and PLAIN_KERNELS.loaded):
         return None
     distances, ids = np.empty((count, k), _FLOAT32), np.empty((count, k), _INT64)
     search = borrow(shape := (_new_search, d, rows.dtype, kind, k))

@@ -60,14 +60,18 @@ def _bound_rows(
     tile: BoundedTile,
 ) -> None:
     last, whole, ahead = span.stop - span.start - 1, rows.d & -LANES, max(rows_ahead(rows), ROWS_AT_ONCE)
-    for place in range(0, last + 1, ROWS_AT_ONCE):
-        if len(span.ids):  # the processor foresees consecutive rows by itself
+    # Consecutive rows are read as four long streams, which the processor foresees. It may not foresee four neighbours.
+    rounds = last // ROWS_AT_ONCE + 1
+    step, gap = (ROWS_AT_ONCE, 1) if len(span.ids) else (1, rounds)
+    for number in range(rounds):
+        place = number * step
+        if len(span.ids):
             for later in range(span.start + place + ahead, min(span.start + place + ahead + 4, len(span.ids))):
                 prefetch_row(rows, span.ids[later])
         a = floats_of(rows, row_at(span, place), 0, spare[0])
-        b = floats_of(rows, row_at(span, min(place + 1, last)), 0, spare[1])
-        c = floats_of(rows, row_at(span, min(place + 2, last)), 0, spare[2])
-        d = floats_of(rows, row_at(span, min(place + 3, last)), 0, spare[3])
+        b = floats_of(rows, row_at(span, min(place + gap, last)), 0, spare[1])
+        c = floats_of(rows, row_at(span, min(place + 2 * gap, last)), 0, spare[2])
+        d = floats_of(rows, row_at(span, min(place + 3 * gap, last)), 0, spare[3])
         zeros = simd.repeat(np.float32(0))
         sums = (zeros, zeros), (zeros, zeros), (zeros, zeros), (zeros, zeros)
         for j in range(0, whole, LANES):
@@ -81,8 +85,14 @@ def _bound_rows(
         totals = simd.totals(sums[0][0], sums[1][0], sums[2][0], sums[3][0])
         squares = simd.totals(sums[0][1], sums[1][1], sums[2][1], sums[3][1])
         lows, widths = direct_bounds(kind, totals, squares, length, allow)
-        simd.store(tile.lows, place, lows)
-        simd.store(tile.widths, place, widths)
+        _scatter(lows, tile.lows[0], place, gap)
+        _scatter(widths, tile.widths, place, gap)
+
+
+@inlined
+def _scatter(four: Lanes, target: np.ndarray, place: int, gap: int) -> None:
+    target[place], target[place + gap] = simd.lane(four, 0), simd.lane(four, 1)
+    target[place + 2 * gap], target[place + 3 * gap] = simd.lane(four, 2), simd.lane(four, 3)
 
 
 @inlined
