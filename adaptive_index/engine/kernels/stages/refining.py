@@ -19,7 +19,7 @@ from ..primitives.views import Floats, Ints, aligned_zeros
 from .collecting import Candidates
 
 _PAIRS = 2 * LANES  # columns that are multiplied at once
-_CODED_LENGTH = 32_000  # so that no code leaves an int16, and no product an int32
+_LARGEST_CODE, _LARGEST_PRODUCT = 32_000, 2e9  # with room for rounding, within an int16 and an int32
 
 
 class RefiningScratch(Struct):
@@ -44,19 +44,19 @@ def code_for_refining(
     segment: Segment, geometry: Geometry, number: int, visit: np.record, point: np.ndarray, scratch: RefiningScratch
 ) -> RefiningQuery:
     centre, scales = segment.rotated_centres[number], segment.scales[number]
-    squares = simd.repeat(np.float32(0))
+    largest = squares = simd.repeat(np.float32(0))
     for j in range(0, geometry.width, LANES):
         offset = simd.load(point, j) * visit.block_length - simd.load(centre, j)
         simd.store(scratch.offset, j, offset)
-        squares = simd.multiply_add(offset, offset, squares)
-    square = np.float64(simd.total(squares))
-    step = max(np.sqrt(square) / _CODED_LENGTH, LEAST_STEP)
+        largest, squares = simd.larger(simd.magnitude(offset), largest), simd.multiply_add(offset, offset, squares)
+    square, longest = np.float64(simd.total(squares)), longest_row_codes(geometry.width)
+    step = max(simd.largest(largest) / _LARGEST_CODE, np.sqrt(square) * longest / _LARGEST_PRODUCT, LEAST_STEP)
     for j in range(0, geometry.width, LANES):
         codes = simd.nearest_whole(simd.load(scratch.offset, j) * (1 / step) * simd.load(scales, j))
         simd.store(scratch.words, j // 2, simd.reinterpret(simd.convert(codes, np.int16), np.int32))
     if len(scales) % _PAIRS:
         simd.store(scratch.words, len(scales) // 2, simd.repeat(np.int32(0), 8))
-    error = 0.51 * step * np.sqrt(geometry.width) * longest_row_codes(geometry.width)
+    error = 0.51 * step * np.sqrt(geometry.width) * longest
     allow = geometry.allow
     return RefiningQuery(step, allow.query_coding * error, allow.remainder * remainder_length(visit, square))
 
