@@ -287,7 +287,11 @@ class Engine:
             with suppress(MemoryError):  # the plain scan needs less
                 path = Path(layout, planner.takes_heads(queries), multiplies)
                 return self._run_pruned(Search(self._context, rows, checked, allowed, selected, path), queries, k, use)
-        return use(Search(self._context, rows, checked, allowed, selected, _BY_PRODUCT if multiplies else _BY_SUMS))
+        search = Search(self._context, rows, checked, allowed, selected, _BY_PRODUCT if multiplies else _BY_SUMS)
+        result = use(search)
+        if multiplies and k:
+            planner.record_product(search.searched, selected, k, search.work.verified)
+        return result
 
     def _search_alone(
         self, rows: np.ndarray, query: np.ndarray, k: int, threads: int, allowed: Allowed, answer: Answer

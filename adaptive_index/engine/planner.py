@@ -64,6 +64,7 @@ class Planner:
         if not metric.has_bounds:
             self._streaming = self._summing = self.verifying_cost
         self._bytes = _Trial()
+        self._needless_share = 0.0  # of all pairs, that the last plain product verified in vain
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -80,13 +81,18 @@ class Planner:
         enough = queries >= self._tuning.fewest_for_product and queries * rows >= self._tuning.least_product_pairs
         return enough and self._metric.is_euclidean
 
+    @property
+    def _has_bytes(self) -> bool:
+        """Whether a plain product can be expected to stay in bytes."""
+        return self._d >= self._tuning.fewest_columns_for_bytes and self._bytes.failed_queries == 0
+
     def plain_cost(self, queries: int, rows: int, k: int = 0) -> float:
         tuning, d = self._tuning, self._d
         answering = queries * k * self.verifying_cost
         if queries == 1 or not self.uses_product(queries, rows):
             return rows * (self._streaming + (queries - 1) * self._summing) + answering
-        by_bytes = d >= tuning.fewest_columns_for_bytes and self._bytes.failed_queries == 0
-        multiplying = (tuning.multiplying_bytes if by_bytes else tuning.multiplying_floats).of(d)
+        multiplying = (tuning.multiplying_bytes if self._has_bytes else tuning.multiplying_floats).of(d)
+        multiplying += self._needless_share * self.verifying_cost
         reading = -(-queries // tuning.chunk_queries) * tuning.rounding.of(d)
         return rows * (reading + max(queries, GROUP) * multiplying) + answering
 
@@ -126,7 +132,11 @@ class Planner:
         """
         tuning = self._tuning
         whole = max(tuning.saved_share * self.plain_cost(queries, rows) / queries, tuning.least_budget)
-        budget = Budget((1 - tuning.first_share) * whole / rows, tuning.refining.of(self._d), self.verifying_cost)
+        verifying = self.verifying_cost
+        if self.uses_product(queries, rows) and self._has_bytes:
+            # Rows that the codes cannot separate would send the plain scan to floats, which take longer.
+            verifying *= min(tuning.multiplying_bytes.of(self._d) / tuning.multiplying_floats.of(self._d), 1)
+        budget = Budget((1 - tuning.first_share) * whole / rows, tuning.refining.of(self._d), verifying)
         return budget, tuning.first_share * whole, rows * self._streaming * (queries > 1)
 
     def budget_alone(self, rows: int) -> tuple[Budget, float, float]:
@@ -214,7 +224,16 @@ class Planner:
         return (tuning.multiplying_floats.of(self._d) - tuning.multiplying_bytes.of(self._d)) / self.verifying_cost
 
     def record_bytes(self, queries: int, failed: bool) -> None:
+        if failed and self._has_bytes:  # pruning was judged against bytes, so it is tried again
+            self._pruning = {}
         self._bytes.record(queries, failed, self._tuning.rest_factor)
+
+    def record_product(self, queries: int, rows: int, k: int, verified: int) -> None:
+        """Learn how many rows a plain product cannot rule out. If that is its main cost, pruning is tried again."""
+        expected = self.plain_cost(queries, rows)
+        self._needless_share = max(verified / queries - 2 * k, 0) / rows
+        if self.plain_cost(queries, rows) > 2 * expected:
+            self._pruning = {}
 
     def _pruning_trial(self, queries: int, k: int) -> _Trial:
         kind = self.takes_heads(queries), int(math.log(k + 1, 4))
@@ -229,11 +248,13 @@ class Planner:
         tuning, by_heads = self._tuning, self.takes_heads(queries)
         reading = tuning.multiplying_bytes.per_column if by_heads else tuning.column_read
         cost = queries * tuning.pruned_query + (work.read - work.refined * width) * reading
-        cost += work.refined * tuning.refining.of(width) + max(work.verified - queries * k, 0) * self.verifying_cost
+        cost += work.refined * tuning.refining.of(width)
+        verifying = max(work.verified - queries * k, 0) * self.verifying_cost
         plain = self.plain_cost(queries, rows)
-        self._pruned_shares[by_heads] += (cost / plain - self._pruned_shares[by_heads]) / 4
-        plain += queries * k * tuning.needless_share * self.verifying_cost
-        has_lost = cost > plain + queries * tuning.least_budget * (not by_heads)
+        self._pruned_shares[by_heads] += ((cost + verifying) / plain - self._pruned_shares[by_heads]) / 4
+        slack = k * self.verifying_cost + tuning.least_budget
+        # Rows that the codes cannot separate would cost a batch's plain scan at least as much.
+        has_lost = cost > plain if by_heads else cost + verifying > plain + queries * slack
         if (failed := 2 * work.given_up > queries or has_lost) or self._pruning:
             self._record_trial(queries, k, failed)
 

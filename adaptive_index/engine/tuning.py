@@ -70,7 +70,6 @@ class Tuning(NamedTuple):
     rest_factor: int = 16  # after a filter fails, up to this many times as many queries go without it
     large_k: int = 100  # from here on a batch guesses its thresholds, and weighs what its survivors would cost
     survivors_per_neighbour: float = 5.0  # at such a k
-    needless_share: float = 0.25  # of k: the rows that the plain scan verifies beyond the answer
     guess_margin: float = 2.5  # standard deviations of the k-th row's rank in a sample
     round_growth: int = 5  # how many times more blocks a query visits in each round; at least 2
     shared_visits: int = 200  # a batch's rounds are large enough to bring about this many queries to each block

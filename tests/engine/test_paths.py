@@ -188,3 +188,11 @@ def test_one_ordering_object_can_serve_layouts_of_different_widths(data):
     prepared_for(rows[:, :5].copy(), ordering=shared, rotation=None)
     assert len(shared.variance) == 5
     assert_exact(wide, rows, queries, 3)
+
+
+def test_tight_clusters_far_apart_stay_pruned_in_a_batch_since_the_plain_scan_would_verify_whole_clusters():
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((30_100, 128)) + 1e4 * rng.standard_normal((3, 128))[rng.integers(3, size=30_100)]
+    rows, queries = np.split(vectors.astype(np.float32), [30_000])
+    engine = prepared_for(rows)
+    assert [engine.explain(rows, queries, 10, 1).path for _ in range(4)] == ["pruned"] * 4

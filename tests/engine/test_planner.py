@@ -206,6 +206,32 @@ def test_a_batch_that_cost_more_than_the_plain_scan_rests_the_bounds_though_no_q
     assert planner.rests(100, 1) == rests
 
 
+def test_verifying_in_vain_counts_against_pruning_a_lone_query_but_not_a_batch():
+    for queries, rests in ((4, True), (100, False)):
+        planner = planner_for()
+        planner.record_pruned(queries, ROWS, 1, D, Work(0, 0, queries * ROWS // 2, 0))
+        assert planner.rests(queries, 1) == rests
+
+
+def test_a_plain_product_that_verifies_many_rows_ends_the_rest_and_makes_preparing_pay():
+    planner = planner_for()
+    planner.record_pruned(100, ROWS, 1, D, Work(0, 0, 0, 100))
+    planner.record_product(100, ROWS, 1, 200)
+    assert planner.rests(100, 1)
+    planner.record_product(100, ROWS, 1, 100 * ROWS)
+    assert not planner.rests(100, 1)
+    assert planner.when_to_prepare([], ROWS, 100, ROWS) == When.NOW
+
+
+def test_pruning_is_tried_again_once_the_plain_products_bytes_have_failed():
+    planner = planner_for(d=32)
+    planner.record_pruned(100, ROWS, 1, 32, Work(0, 0, 0, 100))
+    planner.record_bytes(100, failed=False)
+    assert planner.rests(100, 1)
+    planner.record_bytes(100, failed=True)
+    assert not planner.rests(100, 1)
+
+
 def test_a_query_may_waste_what_pruning_would_save_it():
     def whole_budget(queries, rows):
         budget, first_credit, _ = planner_for().budget(queries, rows)
