@@ -17,7 +17,6 @@ from ..stages.verifying import verify
 from .delivering import deliver
 
 _SHARED_TILE_BYTES = 2**15  # several queries read a tile while it is in the first-level cache
-_LONE_TILE = LARGEST_TILE - ROWS_AT_ONCE * 3  # off a power of two, or its streams would share sets of the cache
 
 
 class SumsScratch(Struct):
@@ -45,7 +44,7 @@ def sum_span(
 ) -> None:
     """Deliver each row of the span that can be in the answer of one of the members."""
     rows, kind, tile, candidates = problem.rows, problem.scoring.kind, scratch.tile, scratch.candidates
-    size = _LONE_TILE if len(members) == 1 else min(_SHARED_TILE_BYTES // rows.data.shape[1] + 64 & -64, LARGEST_TILE)
+    size = LARGEST_TILE if len(members) == 1 else min(_SHARED_TILE_BYTES // rows.data.shape[1] + 64 & -64, LARGEST_TILE)
     for start in range(span.start, span.stop, size):
         some = Span(start, min(start + size, span.stop), span.ids)
         for member in range(len(members)):

@@ -59,47 +59,29 @@ def _bound_rows(
     spare: np.ndarray,
     tile: BoundedTile,
 ) -> None:
-    last, whole, ahead = span.stop - span.start - 1, rows.d & -LANES, max(rows_ahead(rows), ROWS_AT_ONCE)
-    # Consecutive rows are read as four long streams, which the processor foresees. It may not foresee four neighbours.
-    rounds = last // ROWS_AT_ONCE + 1
-    step, gap = (ROWS_AT_ONCE, 1) if len(span.ids) else (1, rounds)
-    for number in range(rounds):
-        place = number * step
-        if len(span.ids):
+    last, ahead = span.stop - span.start - 1, max(rows_ahead(rows), ROWS_AT_ONCE)
+    for place in range(0, last + 1, ROWS_AT_ONCE):
+        if len(span.ids):  # the processor foresees consecutive rows by itself
             for later in range(span.start + place + ahead, min(span.start + place + ahead + 4, len(span.ids))):
                 prefetch_row(rows, span.ids[later])
-        a = floats_of(rows, row_at(span, place), 0, spare[0])
-        b = floats_of(rows, row_at(span, min(place + gap, last)), 0, spare[1])
-        c = floats_of(rows, row_at(span, min(place + 2 * gap, last)), 0, spare[2])
-        d = floats_of(rows, row_at(span, min(place + 3 * gap, last)), 0, spare[3])
-        zeros = simd.repeat(np.float32(0))
-        sums = (zeros, zeros), (zeros, zeros), (zeros, zeros), (zeros, zeros)
-        for j in range(0, whole, LANES):
-            values = simd.load(a, j), simd.load(b, j), simd.load(c, j), simd.load(d, j)
-            sums = _add_terms(kind, simd.load(query, j), values, sums)
-        if whole < rows.d:
-            left = rows.d - whole
-            a_end, b_end = simd.load_first(a, whole, left), simd.load_first(b, whole, left)
-            c_end, d_end = simd.load_first(c, whole, left), simd.load_first(d, whole, left)
-            sums = _add_terms(kind, simd.load(query, whole), (a_end, b_end, c_end, d_end), sums)
-        totals = simd.totals(sums[0][0], sums[1][0], sums[2][0], sums[3][0])
-        squares = simd.totals(sums[0][1], sums[1][1], sums[2][1], sums[3][1])
+        # One row after another, since not every processor foresees rows that are read side by side.
+        a = _sum_row(rows, kind, row_at(span, place), query, spare[0])
+        b = _sum_row(rows, kind, row_at(span, min(place + 1, last)), query, spare[1])
+        c = _sum_row(rows, kind, row_at(span, min(place + 2, last)), query, spare[2])
+        d = _sum_row(rows, kind, row_at(span, min(place + 3, last)), query, spare[3])
+        totals, squares = simd.totals(a[0], b[0], c[0], d[0]), simd.totals(a[1], b[1], c[1], d[1])
         lows, widths = direct_bounds(kind, totals, squares, length, allow)
-        _scatter(lows, tile.lows[0], place, gap)
-        _scatter(widths, tile.widths, place, gap)
+        simd.store(tile.lows, place, lows)
+        simd.store(tile.widths, place, widths)
 
 
 @inlined
-def _scatter(four: Lanes, target: np.ndarray, place: int, gap: int) -> None:
-    target[place], target[place + gap] = simd.lane(four, 0), simd.lane(four, 1)
-    target[place + 2 * gap], target[place + 3 * gap] = simd.lane(four, 2), simd.lane(four, 3)
-
-
-@inlined
-def _add_terms(kind: int, q: Lanes, values: tuple, sums: tuple) -> tuple:
-    return (
-        add_direct_terms(kind, q, values[0], sums[0][0], sums[0][1]),
-        add_direct_terms(kind, q, values[1], sums[1][0], sums[1][1]),
-        add_direct_terms(kind, q, values[2], sums[2][0], sums[2][1]),
-        add_direct_terms(kind, q, values[3], sums[3][0], sums[3][1]),
-    )
+def _sum_row(rows: Rows, kind: int, row: int, query: np.ndarray, spare: np.ndarray) -> tuple[Lanes, Lanes]:
+    values, whole = floats_of(rows, row, 0, spare), rows.d & -LANES
+    sums = squares = simd.repeat(np.float32(0))
+    for j in range(0, whole, LANES):
+        sums, squares = add_direct_terms(kind, simd.load(query, j), simd.load(values, j), sums, squares)
+    if whole < rows.d:
+        end = simd.load_first(values, whole, rows.d - whole)
+        sums, squares = add_direct_terms(kind, simd.load(query, whole), end, sums, squares)
+    return sums, squares
