@@ -50,6 +50,15 @@ def stored(tmp_path_factory):
     return shutil.copytree(Path(__file__).with_name("stored"), tmp_path_factory.mktemp("copy") / "stored")
 
 
+def opened(folder, name, way, kind):
+    """Return a stored index from its file or its pickle. Only a pickle must come back as the class `kind`."""
+    if way != "pickle":
+        return ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
+    assert type(index) is kind
+    return index
+
+
 def test_the_settings_that_release_0_1_stored_are_kept(stored):
     with warnings.catch_warnings(action="error"):
         from_file = ai.read_index(stored / "id-map-v1.faiss")
@@ -66,11 +75,7 @@ def test_the_settings_that_release_0_1_stored_are_kept(stored):
 def test_every_kind_of_index_that_release_0_1_stored_opens(stored, name, way):
     folder, (kind, metric, distances) = stored / "every-kind-v1", KINDS[name]
     with pytest.warns(UserWarning, match="Own") if name == "own-ordering" else nullcontext():
-        if way == "pickle":
-            index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
-            assert type(index) is kind
-        else:
-            index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+        index = opened(folder, name, way, kind)
     assert (index.d, index.ntotal, index.metric_type) == (2, len(distances), metric)
     assert (index.ordering, index.rotation) == (("natural", "pca") if name == "adaptive" else ("adaptive", "auto"))
     found, ids = (part[0, : len(distances)].tolist() for part in index.search(TINY[2:], 3))
@@ -116,11 +121,7 @@ SETTINGS_0_2 = {"rotated": ("variance", "pca", True), "by-hand": ("adaptive", "a
 @pytest.mark.parametrize("name", KINDS_0_2)
 def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_layout_built_anew(stored, name, way):
     folder, (kind, metric, d, count) = stored / "every-kind-v2", KINDS_0_2[name]
-    if way == "pickle":
-        index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
-        assert type(index) is kind
-    else:
-        index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    index = opened(folder, name, way, kind)
     assert (index.d, index.ntotal, index.metric_type) == (d, count, METRICS[metric])
     assert (index.ordering, index.rotation, index.auto_prepare) == SETTINGS_0_2.get(name, ("adaptive", "auto", True))
     assert not (way == "mapped" and CAN_MAP and index.is_prepared)
@@ -161,11 +162,7 @@ LAYOUT_VERSION_0_3 = 2
 def test_every_kind_of_index_that_release_0_3_stored_opens_whole(stored, tune, name, way):
     tune(least_budget=1e18)  # the plain scan must not hide a misread layout
     folder, (kind, metric, dtype, count) = stored / "every-kind-0.3", KINDS_0_3[name]
-    if way == "pickle":
-        index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
-        assert type(index) is kind
-    else:
-        index = ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+    index = opened(folder, name, way, kind)
     assert (index.ntotal, index.metric_type, str(innermost(index).dtype)) == (count, METRICS[metric], dtype)
     assert index.is_prepared == (way != "pickle" and storing.VERSION == LAYOUT_VERSION_0_3)
 

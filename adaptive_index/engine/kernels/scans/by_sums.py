@@ -8,11 +8,11 @@ from ..groups import PLAIN_KERNELS
 from ..primitives.atomics import fetch_add
 from ..primitives.simd import padded
 from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, Longs, aligned_zeros
+from ..primitives.views import Floats, Longs, aligned_zeros
 from ..scoring import Problem
 from ..stages.bounded_tile import LARGEST_TILE, BoundedTile, QueryScale, Span, new_bounded_tile, pick_candidates, row_at
 from ..stages.collecting import READ, VERIFIED, Candidates, Collector, must_stop, new_candidates
-from ..stages.sums import ROWS_AT_ONCE, bound_by_sums, narrow_query
+from ..stages.sums import bound_by_sums, narrow_query
 from ..stages.verifying import verify
 from .delivering import deliver
 
@@ -23,12 +23,12 @@ class SumsScratch(Struct):
     tile: BoundedTile
     candidates: Candidates
     narrowed: Floats
-    widened: FloatMatrix
+    widened: Floats
 
 
 def new_sums_scratch(d: int) -> SumsScratch:
-    widened = aligned_zeros((ROWS_AT_ONCE, padded(d)), np.float32)
-    return SumsScratch(new_bounded_tile(1), new_candidates(), aligned_zeros(padded(d), np.float32), widened)
+    narrowed, widened = aligned_zeros((2, padded(d)), np.float32)
+    return SumsScratch(new_bounded_tile(1), new_candidates(), narrowed, widened)
 
 
 @PLAIN_KERNELS.kernel

@@ -11,7 +11,7 @@ from ..rows import Rows, floats_of, holds_doubles, prefetch_row, rows_ahead
 from ..scoring import INNER_PRODUCT, L1, L2
 from .bounded_tile import BoundedTile, Span, row_at
 
-ROWS_AT_ONCE = 4
+_ROWS_AT_ONCE = 4
 
 
 @subroutine
@@ -38,7 +38,7 @@ def bound_by_sums(
     spare: np.ndarray,
     tile: BoundedTile,
 ) -> None:
-    """Bound the scores of the span's rows. `spare` has room to widen ROWS_AT_ONCE rows."""
+    """Bound the scores of the span's rows. `spare` has room to widen a row."""
     # A copy of the loop for each kind, with its terms fixed.
     if kind == L2:
         _bound_rows(rows, L2, span, query, length, allow, spare, tile)
@@ -59,16 +59,16 @@ def _bound_rows(
     spare: np.ndarray,
     tile: BoundedTile,
 ) -> None:
-    last, ahead = span.stop - span.start - 1, max(rows_ahead(rows), ROWS_AT_ONCE)
-    for place in range(0, last + 1, ROWS_AT_ONCE):
+    last, ahead = span.stop - span.start - 1, max(rows_ahead(rows), _ROWS_AT_ONCE)
+    for place in range(0, last + 1, _ROWS_AT_ONCE):
         if len(span.ids):  # the processor foresees consecutive rows by itself
             for later in range(span.start + place + ahead, min(span.start + place + ahead + 4, len(span.ids))):
                 prefetch_row(rows, span.ids[later])
         # One row after another, since not every processor foresees rows that are read side by side.
-        a = _sum_row(rows, kind, row_at(span, place), query, spare[0])
-        b = _sum_row(rows, kind, row_at(span, min(place + 1, last)), query, spare[1])
-        c = _sum_row(rows, kind, row_at(span, min(place + 2, last)), query, spare[2])
-        d = _sum_row(rows, kind, row_at(span, min(place + 3, last)), query, spare[3])
+        a = _sum_row(rows, kind, row_at(span, place), query, spare)
+        b = _sum_row(rows, kind, row_at(span, min(place + 1, last)), query, spare)
+        c = _sum_row(rows, kind, row_at(span, min(place + 2, last)), query, spare)
+        d = _sum_row(rows, kind, row_at(span, min(place + 3, last)), query, spare)
         totals, squares = simd.totals(a[0], b[0], c[0], d[0]), simd.totals(a[1], b[1], c[1], d[1])
         lows, widths = direct_bounds(kind, totals, squares, length, allow)
         simd.store(tile.lows, place, lows)
