@@ -119,7 +119,9 @@ SETTINGS_0_2 = {"rotated": ("variance", "pca", True), "by-hand": ("adaptive", "a
 
 @pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
 @pytest.mark.parametrize("name", KINDS_0_2)
-def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_layout_built_anew(stored, name, way):
+def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_layout_built_anew(stored, tune, name, way):
+    # The build may end in time for the first search, which would learn that pruning so few rows does not pay.
+    tune(least_budget=1e18, rest_factor=0)
     folder, (kind, metric, d, count) = stored / "every-kind-v2", KINDS_0_2[name]
     index = opened(folder, name, way, kind)
     assert (index.d, index.ntotal, index.metric_type) == (d, count, METRICS[metric])
