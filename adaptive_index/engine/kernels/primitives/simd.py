@@ -212,11 +212,11 @@ def store_not_above(typing: Any, bytes_: Any, offset: Any, vector: Any, limit: A
 
 @intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Definition:
-    """Fetch a line into the cache. Any offset is safe."""
+    """Fetch a line into the second-level cache, which can wait for more at once than the first. Any offset is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = _address(context, builder, signature, values, I8, None)
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
     return types.void(array, types.intp), generate
 
