@@ -187,30 +187,20 @@ def make_tables(scene, number, query, order, shrink, price, unit):
 
 @kernel
 def _filter_by_head(
-    target: Target,
-    number: int,
-    visits: Visits,
-    points: FloatMatrix,
-    packed: int,
-    keeps_head: bool,
-    head: heads.Head,
-    queries: heads.HeadQueries,
-) -> int:
+    target: Target, number: int, visits: Visits, points: FloatMatrix, head: heads.Head, queries: heads.HeadQueries
+) -> None:
     segment, geometry = target.segment, target.geometry
     for member in range(len(visits)):
         heads.code_visitor(segment, geometry, number, visits[member], points[visits[member].query], member, queries)
-    return heads.filter_by_head(segment, geometry, number, 0, len(visits), packed, keeps_head, head, queries)
+    heads.filter_by_head(segment, geometry, number, 0, len(visits), head, queries)
 
 
-def filter_by_head(scene, number, visits, widths, keeps_head):
-    """Return whether each slot survives for each visit. The head grows through the widths, and the last one counts."""
-    size, packed = len(scene.blocks[number]), 0
-    head, queries = heads.new_head(size, scene.width), heads.new_head_queries(size, scene.width)
-    for width in widths:
-        queries.widths[:] = min(width, scene.width)
-        packed = _filter_by_head(
-            scene.target, number, visits, scene.projected.points, packed, keeps_head, head, queries
-        )
+def filter_by_head(scene, number, visits, widths):
+    """Return whether each slot survives for each visit. The groups of visits take the widths in turn."""
+    size = len(scene.blocks[number])
+    queries = heads.new_head_queries(len(visits), size, scene.width)
+    queries.widths[:] = np.resize(np.minimum(widths, scene.width), len(queries.widths))
+    _filter_by_head(scene.target, number, visits, scene.projected.points, heads.new_head(scene.width), queries)
     return _flags(queries.masks[: len(visits)], size)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from adaptive_index.engine.kernels.stages.panels import GROUP
 from tests.engine.stages import calls
 from tests.engine.stages.support import (
     awkward_scene,
@@ -15,11 +16,11 @@ from tests.engine.stages.support import (
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
-def surviving_rows(scene, thresholds, widths, keeps_head=True):
+def surviving_rows(scene, thresholds, widths):
     survives = np.zeros(scene.scores.shape, bool)
     for number, rows in enumerate(scene.blocks):
         if len(visits := scene.visits(number, thresholds)):
-            survives[np.ix_(visits["query"], rows)] = calls.filter_by_head(scene, number, visits, widths, keeps_head)
+            survives[np.ix_(visits["query"], rows)] = calls.filter_by_head(scene, number, visits, widths)
     return survives
 
 
@@ -40,13 +41,10 @@ def test_far_rows_are_dropped(metric):
 
 
 @euclidean_metrics
-def test_a_wider_head_drops_more_and_does_not_depend_on_the_widths_before_it(metric):
+def test_a_wider_head_drops_more_and_does_not_depend_on_the_widths_of_other_groups(metric):
     rows, queries = np.split(np.random.default_rng(0).standard_normal((720, 100), np.float32), [700])
     scene = calls.PreparedScene(rows, queries, metric, None)
-    narrow, wide, widened, narrowed = (
-        surviving_rows(scene, scene.thresholds(5), widths) for widths in ([32], [100], [16, 48, 100], [100, 32])
-    )
+    narrow, wide, mixed = (surviving_rows(scene, scene.thresholds(5), widths) for widths in ([32], [100], [32, 100]))
     assert wide.mean() < 0.1 < narrow.mean()
-    np.testing.assert_array_equal(widened, wide)
-    np.testing.assert_array_equal(narrowed, narrow)
-    np.testing.assert_array_equal(surviving_rows(scene, scene.thresholds(5), [48, 100], keeps_head=False), wide)
+    is_wide = np.arange(len(queries)) // GROUP % 2 == 1
+    np.testing.assert_array_equal(mixed, np.where(is_wide[:, None], wide, narrow))

@@ -15,7 +15,7 @@ from ..rows import prefetch_floats
 from ..scoring import Problem
 from ..stages.collecting import READ, REFINED, Collector, must_stop
 from ..stages.heads import (
-    MEMBERS,
+    MOST_ESTIMATED,
     Head,
     HeadQueries,
     code_visitor,
@@ -53,6 +53,8 @@ from .visiting import (
     visit_copies,
 )
 
+_LISTED = 8 * GROUP  # members whose survivors are listed together, so that prefetching runs on from one to the next
+
 
 class BatchScratch(Struct):
     visiting: VisitScratch
@@ -60,19 +62,23 @@ class BatchScratch(Struct):
     members: HeadQueries
     visits: Annotated[np.ndarray, VISIT, 1]
     sequence: Longs  # the visits in the order in which they are made
+    classes: Longs  # of width, for each group of members
     survivors: UnsignedShorts  # member after member
     ends: Longs  # zero, and then where each member's survivors end
+    rejected: Longs  # for each member, how many of its survivors were needless
 
 
 def new_batch_scratch(blocks: int, rows: int, width: int, queries: int) -> BatchScratch:
     return BatchScratch(
         visiting=new_visit_scratch(blocks, width),
-        head=new_head(rows, width),
-        members=new_head_queries(rows, width),
+        head=new_head(width),
+        members=new_head_queries(queries, rows, width),
         visits=np.empty(queries, VISIT),
         sequence=np.empty(queries, np.int64),
-        survivors=np.empty(MEMBERS * rows, np.uint16),
-        ends=np.zeros(MEMBERS + 1, np.int64),
+        classes=np.empty(queries // GROUP + 1, np.int64),
+        survivors=np.empty(_LISTED * rows, np.uint16),
+        ends=np.zeros(_LISTED + 1, np.int64),
+        rejected=np.empty(queries, np.int64),
     )
 
 
@@ -103,60 +109,54 @@ def scan_by_heads(
                 count += begin_visit(target, projected, collector, number, query, scratch.visits[count])
             elif not only_seeds:
                 visit_copies(problem, target, collector, number, query, scratch.visiting.candidates)
-        packed = _seed_visitors(target, projected, collector, number, count, scratch)
+        _seed_visitors(target, projected, collector, number, count, scratch)
         sort_by_class(scratch.visits[:count], block, scratch.sequence)
         first = 0
         while first < count and not only_seeds and not must_stop(problem, collector):
-            members = _choose_widths(block, target.geometry.width, learnt, first, min(MEMBERS, count - first), scratch)
-            packed = _filter_members(
-                target, projected, collector, number, first, members, packed, members < count, scratch
-            )
-            _finish_members(
-                problem, target, projected, collector, budget, number, first, members, learnt, tuning, scratch
-            )
-            first += members
+            members = _choose_widths(block, target.geometry.width, learnt, scratch.sequence[first:count], scratch)
+            sequence, first = scratch.sequence[first : first + members], first + members
+            _filter_members(target, projected, collector, number, sequence, scratch)
+            for start in range(0, members, _LISTED):
+                _finish_members(problem, target, projected, collector, budget, number, sequence, start, scratch)
+            _learn_widths(target, projected, number, sequence, learnt, tuning, scratch)
         current = next_task(share, plan.counts, TAKEN)
 
 
 @subroutine
 def _seed_visitors(
     target: Target, projected: ProjectedQueries, collector: Collector, number: int, count: int, scratch: BatchScratch
-) -> int:
-    """Give a threshold to each visitor that has none. Return how many columns of the head that has packed."""
+) -> None:
+    """Give a threshold to each visitor that has none."""
     segment, geometry, visits, members = target.segment, target.geometry, scratch.visits, scratch.members
-    waiting = packed = 0
+    waiting, width = 0, min(max(geometry.width // 8 & -CHUNK, 2 * CHUNK), geometry.width)
     for i in range(count):
         scratch.sequence[waiting] = i
         waiting += seeds_wanted(target, collector, number, visits[i].query) > 0
-    members.widths[0] = min(max(geometry.width // 8 & -CHUNK, 2 * CHUNK), geometry.width)
-    for first in range(0, waiting, GROUP):
-        group = scratch.sequence[first : min(first + GROUP, waiting)]
-        for member in range(len(group)):
-            visit = visits[group[member]]
+    for first in range(0, waiting, MOST_ESTIMATED):
+        some = scratch.sequence[first : min(first + MOST_ESTIMATED, waiting)]
+        for member in range(len(some)):
+            visit, members.widths[member // GROUP] = visits[some[member]], width
             code_visitor(segment, geometry, number, visit, projected.points[visit.query], member, members)
-        packed = estimate_by_head(segment, geometry, number, packed, scratch.head, members)
-        for member in range(len(group)):
-            visit, keys, masks = visits[group[member]], members.keys[member], members.masks[0]
+        estimate_by_head(segment, geometry, number, len(some), scratch.head, members)
+        for member in range(len(some)):
+            visit, keys, masks = visits[some[member]], members.keys[member], members.masks[0]
             seed(target, projected, collector, number, visit, keys, masks, scratch.survivors, scratch.visiting)
     if waiting:
-        fetch_add(collector.counters, READ, waiting * members.widths[0] * segment.blocks[number].rows)
-    return packed
+        fetch_add(collector.counters, READ, waiting * width * segment.blocks[number].rows)
 
 
 @inlined
-def _choose_widths(
-    block: np.record, most: int, learnt: HeadWidths, first: int, count: int, scratch: BatchScratch
-) -> int:
-    """Set the widths for the visits from `first` on in the sequence, and return how many visits that covers.
+def _choose_widths(block: np.record, most: int, learnt: HeadWidths, sequence: np.ndarray, scratch: BatchScratch) -> int:
+    """Set the widths for the first of these visits, and return how many that covers. They are the members.
 
     A width that has hardly been tried is the last, so that a bad guess costs one group at most.
     """
-    for member in range(0, count, GROUP):
-        number = width_class(scratch.visits[scratch.sequence[first + member]], block)
+    for member in range(0, len(sequence), GROUP):
+        number = scratch.classes[member // GROUP] = width_class(scratch.visits[sequence[member]], block)
         scratch.members.widths[member // GROUP] = width_for(learnt, number, most)
         if not is_trusted(learnt, number):
-            return min(member + GROUP, count)
-    return count
+            return min(member + GROUP, len(sequence))
+    return len(sequence)
 
 
 @subroutine
@@ -165,31 +165,20 @@ def _filter_members(
     projected: ProjectedQueries,
     collector: Collector,
     number: int,
-    first: int,
-    count: int,
-    packed: int,
-    keeps_head: bool,
+    sequence: np.ndarray,
     scratch: BatchScratch,
-) -> int:
-    """List the survivors of some visits. The head has `packed` columns; return how many it has then."""
-    segment, geometry, members, ends = target.segment, target.geometry, scratch.members, scratch.ends
-    block, visits, sequence = segment.blocks[number], scratch.visits, scratch.sequence[first:]
+) -> None:
+    segment, geometry, members, visits = target.segment, target.geometry, scratch.members, scratch.visits
+    block, count = segment.blocks[number], len(sequence)
     first_row, columns = block.rows, 0
     for member in range(count):
         visit, width = visits[sequence[member]], members.widths[member // GROUP]
         prefetch_floats(projected.points[visits[sequence[min(member + 2, count - 1)]].query], width)
         code_visitor(segment, geometry, number, visit, projected.points[visit.query], member, members)
-        first_row, columns = (
-            min(first_row, max(first_slot_of(target, visit.query) - block.first_slot, 0)),
-            columns + width,
-        )
-    packed = filter_by_head(segment, geometry, number, first_row, count, packed, keeps_head, scratch.head, members)
-    for member in range(count):
-        query, listed = visits[sequence[member]].query, scratch.survivors[ends[member] :]
-        ends[member + 1] = ends[member] + list_survivors(target, number, query, members.masks[member], listed)
+        first_row = min(first_row, max(first_slot_of(target, visit.query) - block.first_slot, 0))
+        columns += width
+    filter_by_head(segment, geometry, number, first_row, count, scratch.head, members)
     fetch_add(collector.counters, READ, columns * (block.rows - first_row))
-    fetch_add(collector.counters, REFINED, ends[count])
-    return packed
 
 
 @subroutine
@@ -200,27 +189,52 @@ def _finish_members(
     collector: Collector,
     budget: Budget,
     number: int,
+    sequence: np.ndarray,
     first: int,
-    count: int,
+    scratch: BatchScratch,
+) -> None:
+    """Refine and deliver the survivors of _LISTED members."""
+    geometry, ends, visits, some = target.geometry, scratch.ends, scratch.visits, sequence[first : first + _LISTED]
+    for i in range(len(some)):
+        masks, listed = scratch.members.masks[first + i], scratch.survivors[ends[i] :]
+        ends[i + 1] = ends[i] + list_survivors(target, number, visits[some[i]].query, masks, listed)
+    survivors = scratch.survivors[: ends[len(some)]]
+    fetch_add(collector.counters, REFINED, len(survivors))
+    prefetch_survivors(target, number, survivors)
+    for i in range(len(some)):
+        if i + 1 < len(some) and ends[i + 2] > ends[i + 1]:
+            prefetch_floats(projected.points[visits[some[i + 1]].query], geometry.width)
+        visit, own, rejected = visits[some[i]], ends[i + 1] - ends[i], 0
+        if own and not must_stop(problem, collector) and set_radius(geometry, collector.thresholds[visit.query], visit):
+            rest = survivors[ends[i] :]
+            rejected = finish_visit(
+                problem, target, projected, collector, budget, number, visit, rest, own, scratch.visiting
+            )
+        scratch.rejected[first + i] = rejected
+
+
+@subroutine
+def _learn_widths(
+    target: Target,
+    projected: ProjectedQueries,
+    number: int,
+    sequence: np.ndarray,
     learnt: HeadWidths,
     tuning: WidthTuning,
     scratch: BatchScratch,
 ) -> None:
-    """Refine and deliver their survivors, and learn from how many were needless."""
-    segment, geometry, ends, visits = target.segment, target.geometry, scratch.ends, scratch.visits
-    block, sequence, survivors = segment.blocks[number], scratch.sequence[first:], scratch.survivors[: ends[count]]
-    prefetch_survivors(target, number, survivors)
-    for start in range(0, count, GROUP):
-        widest, width, rejected = visits[sequence[start]], scratch.members.widths[start // GROUP], 0
-        its_class, stop = width_class(widest, block), min(start + GROUP, count)
-        for member in range(start, stop):
-            if member + 1 < count and ends[member + 2] > ends[member + 1]:
-                prefetch_floats(projected.points[visits[sequence[member + 1]].query], geometry.width)
-            visit, own = visits[sequence[member]], ends[member + 1] - ends[member]
-            if own and set_radius(geometry, collector.thresholds[visit.query], visit):
-                rest = survivors[ends[member] :]
-                rejected += finish_visit(
-                    problem, target, projected, collector, budget, number, visit, rest, own, scratch.visiting
-                )
-        later = later_share(projected.points[widest.query], segment.rotated_centres[number], widest, width)
-        learn_width(learnt, its_class, width, geometry.width, rejected / ((stop - start) * block.rows), later, tuning)
+    """Learn once from all the groups of each class."""
+    block, members, first = target.segment.blocks[number], scratch.members, 0
+    while first < len(sequence):
+        visit, width, its_class = (
+            scratch.visits[sequence[first]],
+            members.widths[first // GROUP],
+            scratch.classes[first // GROUP],
+        )
+        count = rejected = 0
+        while first + count < len(sequence) and scratch.classes[(first + count) // GROUP] == its_class:
+            rejected, count = rejected + scratch.rejected[first + count], count + 1
+        later = later_share(projected.points[visit.query], target.segment.rotated_centres[number], visit, width)
+        share, groups = rejected / (count * block.rows), (count + GROUP - 1) // GROUP
+        learn_width(learnt, its_class, groups, width, target.geometry.width, share, later, tuning)
+        first += count

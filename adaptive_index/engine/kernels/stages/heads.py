@@ -33,8 +33,7 @@ from ..primitives.views import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs
 from ..selecting import MASK_BITS, mask_count
 from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
 
-MEMBERS = 8 * GROUP  # queries that are multiplied with some rows while those are in the first-level cache
-_ROWS_AHEAD = 64  # of prefetching
+MOST_ESTIMATED = 4 * GROUP  # queries at once
 _LARGEST_TERM = 1e37
 # What a query multiplies with a row's product, inverse step and remainder, and the limit on the sum of those.
 _BY_PRODUCT, _BY_INVERSE, _BY_REMAINDER, _LIMIT = range(_FACTORS := 4)
@@ -43,13 +42,12 @@ _MASKS = mask_count(LARGEST_BLOCK) + 8
 
 
 class Head(Struct):
-    """The head of the block in hand. Its numbers are divided by each row's step."""
+    """The head of MASK_BITS rows, which is in cache while all visitors pass. Its numbers are divided by the steps."""
 
     panel: IntMatrix
     terms: Floats  # the part of the bound that is the same for every query
     inverse_steps: Floats
     remainders: FloatMatrix  # for each chunk of the head: the length of the columns after it
-    squares_left: Floats  # not divided: the square of that length after the last chunk so far
 
 
 class HeadQueries(Struct):
@@ -59,53 +57,48 @@ class HeadQueries(Struct):
     factors: FloatMatrix
     widths: Longs  # for each group
     masks: LongMatrix  # the result: for each query, a bit for each slot that survives
-    keys: FloatMatrix  # the result when seeding: for each query of a group and each slot, its likely squared distance
+    keys: FloatMatrix  # the result when seeding: for each query and each slot, its likely squared distance
     offset: Floats  # scratch
 
 
-def new_head(rows: int, width: int) -> Head:
-    slots = padded(rows, MASK_BITS)
-    terms, inverse_steps, squares_left = aligned_empty((3, slots), np.float32)
-    remainders = aligned_empty((padded(width) // CHUNK, slots), np.float32)
-    return Head(new_panel(slots, padded(width) // WORD, np.int32), terms, inverse_steps, remainders, squares_left)
+def new_head(width: int) -> Head:
+    terms, inverse_steps = aligned_empty((2, MASK_BITS), np.float32)
+    remainders = aligned_empty((padded(width) // CHUNK, MASK_BITS), np.float32)
+    return Head(new_panel(MASK_BITS, padded(width) // WORD, np.int32), terms, inverse_steps, remainders)
 
 
-def new_head_queries(rows: int, width: int) -> HeadQueries:
+def new_head_queries(queries: int, rows: int, width: int) -> HeadQueries:
+    count = padded(queries, GROUP)
     return HeadQueries(
-        coded=new_coded_queries(MEMBERS, width),
-        factors=np.zeros((MEMBERS, _FACTORS), np.float32),
-        widths=np.zeros(MEMBERS // GROUP, np.int64),
-        masks=np.zeros((MEMBERS, _MASKS), np.int64),
-        keys=aligned_empty((GROUP, padded(rows, MASK_BITS) + LANES), np.float32),
+        coded=new_coded_queries(count, width),
+        factors=np.zeros((count, _FACTORS), np.float32),
+        widths=np.zeros(count // GROUP, np.int64),
+        masks=np.empty((count, _MASKS), np.int64),
+        keys=aligned_empty((MOST_ESTIMATED, padded(rows, MASK_BITS) + LANES), np.float32),
         offset=aligned_empty(padded(width), np.float32),
     )
 
 
 @subroutine
-def pack_rows(
-    segment: Segment, geometry: Geometry, number: int, first: int, origin: int, start: int, stop: int, head: Head
-) -> None:
-    """Extend the head of MASK_BITS rows from `start` columns to `stop`. The head begins with the row `origin`."""
+def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, width: int, head: Head) -> None:
+    """Fill the head with the block's rows from `first` on, and prefetch those that follow."""
     block, allow, words = segment.blocks[number], geometry.allow, viewed_as(segment.codes, np.int32)
-    for row in range(first - origin, first - origin + MASK_BITS, LANES):
-        slot = block.first_slot + origin + row
-        prefetch_summaries(segment, slot + _ROWS_AHEAD)
+    for row in range(0, MASK_BITS, LANES):
+        slot = block.first_slot + first + row
+        prefetch_summaries(segment, slot + MASK_BITS)
         squares, steps, remainders = load_summaries(segment, slot)
         inverses = simd.repeat(np.float32(1)) / steps
-        if start:
-            left = simd.load(head.squares_left, row)
-        else:
-            left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
-            if block.has_lifts:
-                squares = squares + simd.load(segment.lifts, slot)
-            terms = (squares * (1 - allow.cancellation) - errors * errors) * inverses
-            simd.store(head.terms, row, simd.smaller(terms, _LARGEST_TERM))
-            simd.store(head.inverse_steps, row, inverses)
-        for column in range(start, stop, CHUNK):
-            if column == start or column % BAND == 0:  # a few lines at a time, since a burst of prefetches is dropped
-                prefetch_column(segment, slot + _ROWS_AHEAD, LANES, column)
-            if column + CHUNK >= stop > LAST_BAND:  # there a row starts anywhere in a line
-                prefetch_column(segment, slot + _ROWS_AHEAD, LANES, stop - 1)
+        left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
+        if block.has_lifts:
+            squares = squares + simd.load(segment.lifts, slot)
+        terms = (squares * (1 - allow.cancellation) - errors * errors) * inverses
+        simd.store(head.terms, row, simd.smaller(terms, _LARGEST_TERM))
+        simd.store(head.inverse_steps, row, inverses)
+        for column in range(0, width, CHUNK):
+            if column % BAND == 0:  # a few lines at a time, since a burst of prefetches is dropped
+                prefetch_column(segment, slot + MASK_BITS, LANES, column)
+            if column + CHUNK >= width > LAST_BAND:  # there a row starts anywhere in a line
+                prefetch_column(segment, slot + MASK_BITS, LANES, width - 1)
             four = simd.load_transposed(words, code_place(segment, slot, column) >> 2, band_width(segment, column) >> 2)
             store_codes(head.panel, row, column // WORD, four)
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))
@@ -115,7 +108,6 @@ def pack_rows(
             # The last chunk may reach into the next row, and all that follows it is the remainder.
             lengths = simd.root(simd.larger(left, 0)) if column + CHUNK < geometry.width else remainders
             simd.store(head.remainders[column // CHUNK], row, lengths * inverses)
-        simd.store(head.squares_left, row, left)
 
 
 @subroutine
@@ -147,49 +139,39 @@ def code_visitor(
 
 @subroutine
 def filter_by_head(
-    segment: Segment,
-    geometry: Geometry,
-    number: int,
-    first_row: int,
-    members: int,
-    packed: int,
-    keeps_head: bool,
-    head: Head,
-    queries: HeadQueries,
-) -> int:
-    """Set the members' masks from `first_row` on. The head has `packed` columns; return how many it has then.
-
-    A head that no later members need is packed anew, each few rows over the last, and so stays in the first cache.
-    """
-    block, groups = segment.blocks[number], (members + GROUP - 1) // GROUP
-    packed = widest = packed * keeps_head
+    segment: Segment, geometry: Geometry, number: int, first_row: int, members: int, head: Head, queries: HeadQueries
+) -> None:
+    """Set the members' masks. Those wholly before `first_row` are empty."""
+    block, groups, widest = segment.blocks[number], (members + GROUP - 1) // GROUP, 0
     for group in range(groups):
         widest = max(widest, queries.widths[group])
-    for first in range(0, block.rows, MASK_BITS):
-        origin, is_wanted = 0 if keeps_head else first, first + MASK_BITS > first_row
-        if widest > packed and (is_wanted or keeps_head):
-            pack_rows(segment, geometry, number, first, origin, packed, widest, head)
-        if not is_wanted:
-            for member in range(members):
-                queries.masks[member, first // MASK_BITS] = 0
-            continue
+    for member in range(members):
+        for mask in range(first_row // MASK_BITS):
+            queries.masks[member, mask] = 0
+    for first in range(first_row & -MASK_BITS, block.rows, MASK_BITS):
+        _pack_rows(segment, geometry, number, first, widest, head)
         for group in range(groups):
-            for row in range(first, first + MASK_BITS, SLICE):
-                _test_slice(head, row, row - origin, queries, group * GROUP, queries.widths[group])
-    return widest * keeps_head
+            for place in range(0, MASK_BITS, SLICE):
+                _test_slice(head, first + place, place, queries, group * GROUP, queries.widths[group])
 
 
 @inlined
 def _test_slice(head: Head, row: int, place: int, queries: HeadQueries, first: int, width: int) -> None:
+    """The rows' numbers are loaded anew until two tests have freed enough registers to hold them."""
     sums = multiply_codes(head.panel[place // SLICE], queries.coded, first, width)
-    remainders = simd.load(head.remainders[(width - 1) // CHUNK], place, SLICE)
-    rows = simd.load(head.terms, place, SLICE), remainders, simd.load(head.inverse_steps, place, SLICE)
-    _test(rows, row, queries, first, sums[0])
-    _test(rows, row, queries, first + 1, sums[1])
+    _test(_row_numbers(head, place, width), row, queries, first, sums[0])
+    _test(_row_numbers(head, place, width), row, queries, first + 1, sums[1])
+    rows = _row_numbers(head, place, width)
     _test(rows, row, queries, first + 2, sums[2])
     _test(rows, row, queries, first + 3, sums[3])
     _test(rows, row, queries, first + 4, sums[4])
     _test(rows, row, queries, first + 5, sums[5])
+
+
+@inlined
+def _row_numbers(head: Head, place: int, width: int) -> tuple[Lanes, Lanes, Lanes]:
+    remainders = simd.load(head.remainders[(width - 1) // CHUNK], place, SLICE)
+    return simd.load(head.terms, place, SLICE), remainders, simd.load(head.inverse_steps, place, SLICE)
 
 
 @inlined
@@ -205,17 +187,18 @@ def _test(rows: tuple[Lanes, Lanes, Lanes], row: int, queries: HeadQueries, memb
 
 @subroutine
 def estimate_by_head(
-    segment: Segment, geometry: Geometry, number: int, packed: int, head: Head, queries: HeadQueries
-) -> int:
-    """Set the keys of the first group. The head has `packed` columns; return how many it has then."""
-    block, width = segment.blocks[number], queries.widths[0]
-    for first in range(0, block.rows, MASK_BITS):
-        if width > packed:
-            pack_rows(segment, geometry, number, first, 0, packed, width, head)
-        for row in range(first, first + MASK_BITS, SLICE):
-            terms = simd.load(head.terms, row, SLICE)
-            steps = simd.repeat(np.float32(1), SLICE) / simd.load(head.inverse_steps, row, SLICE)
-            for member, sums in enumerate(multiply_codes(head.panel[row // SLICE], queries.coded, 0, width)):
-                keys = simd.multiply_add(simd.convert(sums, np.float32), queries.factors[member, _BY_PRODUCT], terms)
-                simd.store(queries.keys[member], row, keys * steps)
-    return max(packed, width)
+    segment: Segment, geometry: Geometry, number: int, members: int, head: Head, queries: HeadQueries
+) -> None:
+    """Set the keys of up to MOST_ESTIMATED members, which have one width."""
+    width = queries.widths[0]
+    for first in range(0, segment.blocks[number].rows, MASK_BITS):
+        _pack_rows(segment, geometry, number, first, width, head)
+        for place in range(0, MASK_BITS, SLICE):
+            for start in range(0, members, GROUP):
+                group = multiply_codes(head.panel[place // SLICE], queries.coded, start, width)
+                terms = simd.load(head.terms, place, SLICE)
+                steps = simd.repeat(np.float32(1), SLICE) / simd.load(head.inverse_steps, place, SLICE)
+                for i, sums in enumerate(group):
+                    factor = queries.factors[start + i, _BY_PRODUCT]
+                    keys = simd.multiply_add(simd.convert(sums, np.float32), factor, terms)
+                    simd.store(queries.keys[start + i], first + place, keys * steps)

@@ -16,6 +16,7 @@ from ..primitives.views import Floats, Longs, on_stack
 
 _CLASSES = 48
 _TRUSTED_SAMPLES = 8
+_MOST_GROUPS = 8  # that count in one sample; a larger step would overshoot
 _LEAST_SHARE, _MOST_SHARE = 0.05, 3.0  # of a head's own time, for its survivors
 
 
@@ -86,7 +87,14 @@ def later_share(point: np.ndarray, centre: np.ndarray, visit: np.record, width: 
 
 @inlined
 def learn_width(
-    learnt: HeadWidths, number: int, width: int, most: int, rejected_share: float, later: float, tuning: WidthTuning
+    learnt: HeadWidths,
+    number: int,
+    groups: int,
+    width: int,
+    most: int,
+    rejected_share: float,
+    later: float,
+    tuning: WidthTuning,
 ) -> None:
     """Move a class's width towards that at which needless survivors take their share of the time."""
     refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_cost * RELATIVE_SPEED
@@ -94,6 +102,6 @@ def learn_width(
     # The less of a distance the head's later columns hold, the fewer survivors more columns would rule out.
     wanted = min(max(tuning.survivor_share / later, _LEAST_SHARE), _MOST_SHARE)
     learnt.samples_seen[number] += 1
-    rate = max(tuning.least_rate, 1 / (_TRUSTED_SAMPLES + learnt.samples_seen[number]))
+    rate = max(tuning.least_rate * min(groups, _MOST_GROUPS), 1 / (_TRUSTED_SAMPLES + learnt.samples_seen[number]))
     changed = learnt.widths[number] * (1 + rate * (share / wanted - 1))
     learnt.widths[number] = min(max(changed, CHUNK), 2 * width, most + CHUNK)
