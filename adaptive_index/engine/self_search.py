@@ -38,7 +38,11 @@ def _batches(ranks: np.ndarray, threads: int, width: int) -> Iterator[np.ndarray
 
 
 def find_neighbours(search: AnySearch, rows: np.ndarray, threads: int, answer: Answer) -> None:
-    """Write each row's nearest other rows."""
+    """Write each row's nearest other rows.
+
+    Each pair of blocks is visited from both sides. One visit for both must prune by the larger of two radii, and hand
+    its finds to the other side, which costs about as much as it saves.
+    """
     k, scores = answer.ids.shape[1], scores_of(answer)
     for positions in _batches(_ranks(search.layout, len(rows)), threads, max(k, rows.shape[1])):
         found = new_answer(len(positions), k + 1, answer.sign, scores.dtype == np.float32)
