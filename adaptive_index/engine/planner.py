@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from .kernels.scans.by_product import Patience
 from .kernels.scans.visiting import Budget
 from .kernels.stages.panels import GROUP
 from .layout.basis import may_rotate
@@ -218,10 +219,10 @@ class Planner:
         return self._d >= self._tuning.fewest_columns_for_bytes and not self._bytes.rests(queries)
 
     @property
-    def affordable_waste(self) -> float:
-        """The share of all pairs that can be verified in the time that bytes save over floats."""
-        tuning = self._tuning
-        return (tuning.multiplying_floats.of(self._d) - tuning.multiplying_bytes.of(self._d)) / self.verifying_cost
+    def patience(self) -> Patience:
+        """Needless verifying may take the time that bytes save over floats, or with floats as long as their product."""
+        by_bytes, by_floats = self._tuning.multiplying_bytes.of(self._d), self._tuning.multiplying_floats.of(self._d)
+        return Patience((by_floats - by_bytes) / self.verifying_cost, by_floats / self.verifying_cost)
 
     def record_bytes(self, queries: int, failed: bool) -> None:
         if failed and self._has_bytes:  # pruning was judged against bytes, so it is tried again

@@ -157,6 +157,21 @@ def test_the_product_of_rows_that_are_not_prepared(tune, watch, cost_of_floats, 
 
 
 @euclidean_metrics
+@pytest.mark.parametrize("seed", range(6))
+def test_a_product_that_goes_on_with_a_centre_for_each_cluster_of_queries(tune, watch, seed, metric):
+    tune(multiplying_floats=Cost(0, 0), thread_handover=1e-3)
+    rows, queries = drawn(seed, [8, 17, 33, 70], parts=5)
+    rng = np.random.default_rng(seed)
+    centres = 1e5 * rng.standard_normal((3, rows.shape[1]))
+    clustered = (centres[np.arange(4560) % 3] + 0.01 * rng.standard_normal((4560, rows.shape[1]))).astype(np.float32)
+    rows, queries = rng.permutation(np.vstack([rows, clustered[60:]])), np.vstack([queries, clustered[:60]])
+    resumed = watch(scan_by_product, lambda call: (call.tiling.first_task > 0, len(call.members)))
+    for k, threads in [(1, 1), (20, 3)]:
+        assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
+    assert (True, 20) in resumed
+
+
+@euclidean_metrics
 @pytest.mark.parametrize("seed", range(16))
 def test_the_nearest_of_a_few_rows_for_many_queries(tune, watch, seed, metric):
     tune(thread_handover=1e-3)

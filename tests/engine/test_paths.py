@@ -6,6 +6,8 @@ import pytest
 from adaptive_index.builtin.orderings import Variance
 from adaptive_index.engine import OrderingError
 from adaptive_index.engine.kernels.scans.by_heads import scan_by_heads
+from adaptive_index.engine.kernels.scans.by_product import scan_by_product
+from adaptive_index.engine.kernels.stages.sorting import sort_hits_by_digit
 from adaptive_index.harness import datasets
 from tests.engine.support import assert_exact, correlated, engine_for, prepared_for
 
@@ -190,9 +192,32 @@ def test_one_ordering_object_can_serve_layouts_of_different_widths(data):
     assert_exact(wide, rows, queries, 3)
 
 
-def test_tight_clusters_far_apart_stay_pruned_in_a_batch_since_the_plain_scan_would_verify_whole_clusters():
+@pytest.fixture(scope="module")
+def far_clusters():
     rng = np.random.default_rng(0)
     vectors = rng.standard_normal((30_100, 128)) + 1e4 * rng.standard_normal((3, 128))[rng.integers(3, size=30_100)]
-    rows, queries = np.split(vectors.astype(np.float32), [30_000])
+    return np.split(vectors.astype(np.float32), [30_000])
+
+
+def test_tight_clusters_far_apart_stay_pruned_in_a_batch(far_clusters):
+    rows, queries = far_clusters
     engine = prepared_for(rows)
     assert [engine.explain(rows, queries, 10, 1).path for _ in range(4)] == ["pruned"] * 4
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_plain_scan_does_not_verify_the_whole_of_a_querys_cluster(far_clusters, threads):
+    rows, queries = far_clusters
+    work = engine_for(rows).explain(rows, queries, 10, threads)
+    assert work.fraction_read == 1
+    assert work.rows_verified < 0.25 * len(queries) * len(rows) / 3
+
+
+def test_a_range_with_many_hits_outgrows_its_room_only_at_first_and_needs_no_sorting(data, tune, watch):
+    tune(chunk_hits=2**16)
+    rows, queries = data
+    scans, sorts = watch(scan_by_product), watch(sort_hits_by_digit)
+    limits, _, _ = engine_for(rows).range_search(rows[:4000], queries, np.inf, 1)
+    assert limits[-1] == 200 * 4000
+    assert len(scans) <= 2 + -(-200 // (2**16 // 4000))
+    assert not sorts

@@ -73,6 +73,7 @@ class Search:
         self.searched = 0  # queries
         self._counters: list[list[int]] = []
         self._given_up: list[int] = []
+        self._grown_capacity = 0  # for hits; later chunks start with what an earlier one needed
 
     @property
     def work(self) -> Work:
@@ -245,12 +246,12 @@ class Search:
     ) -> Hits:
         """A scan that overflows ends at once, and is made again with more room or fewer queries."""
         most, count = self.context.tuning.chunk_hits, len(queries)
-        capacity = min(most, 2**12 + 2**8 * rounded_up(count))
+        capacity = min(most, max(2**12 + 2**8 * rounded_up(count), self._grown_capacity))
         while (
             hits := self._try_within(queries[:count], threshold, threads, dtype, first_slots[:count], capacity)
         ) is None:
             if capacity < most:
-                capacity = min(most, 16 * capacity)
+                capacity = self._grown_capacity = min(most, 16 * capacity)
             elif count == 1:
                 return self._find_very_many(queries[:1], threshold, threads, dtype)
             else:

@@ -36,6 +36,7 @@ class ProductBatch(Struct):
     rounded: RoundedQueries
     taken: Longs  # how many tasks threads have taken after their first
     takes_floats: Bools  # raised once bytes have proved too coarse for this data
+    ends_early: Bools  # raised once floats have too; the tasks in hand are finished, and no others are taken
 
 
 class ProductScratch(Struct):
@@ -48,16 +49,22 @@ class ProductScratch(Struct):
 class Tiling(NamedTuple):
     """How a span is cut into tasks. Task t has part `t * stride % tasks`, so that sorted rows do not come in order."""
 
+    first_task: int
     tasks: int
     rows: int
     stride: int
-    # Bytes are given up once more than this share of the pairs has been verified in vain.
-    wasted_share: float
+
+
+class Patience(NamedTuple):
+    """A product is given up once more than this share of the pairs has been verified in vain."""
+
+    with_bytes: float
+    with_floats: float
 
 
 def new_product_batch(queries: int, d: int) -> ProductBatch:
-    flag = np.zeros(1, np.bool_)
-    return ProductBatch(new_centred_queries(queries, d), new_rounded_queries(queries, d), np.zeros(1, np.int64), flag)
+    centred, rounded = new_centred_queries(queries, d), new_rounded_queries(queries, d)
+    return ProductBatch(centred, rounded, np.zeros(1, np.int64), np.zeros(1, np.bool_), np.zeros(1, np.bool_))
 
 
 def new_product_scratch(d: int) -> ProductScratch:
@@ -72,7 +79,7 @@ def begin_product(
     centre_queries(problem, members, allow, batch.centred)
     if not takes_floats:
         round_queries(batch.centred, len(members), problem.rows.d, batch.rounded)
-    batch.taken[0], batch.takes_floats[0] = 0, takes_floats
+    batch.taken[0], batch.takes_floats[0], batch.ends_early[0] = 0, takes_floats, False
 
 
 @PRODUCT_KERNELS.kernel
@@ -82,13 +89,14 @@ def scan_by_product(
     span: Span,
     allow: Allowances,
     tiling: Tiling,
+    patience: Patience,
     batch: ProductBatch,
     share: Share,
     collector: Collector,
     scratch: ProductScratch,
 ) -> None:
     """Deliver each row of this thread's tasks that can be in the answer of one of the members."""
-    task, pairs, wasted = share.thread, 0, 0
+    task, pairs, wasted_by_bytes, wasted_by_floats = tiling.first_task + share.thread, 0, 0, 0
     while task < tiling.tasks:
         start = span.start + task * tiling.stride % tiling.tasks * tiling.rows
         stop = min(start + tiling.rows, span.stop)
@@ -98,11 +106,17 @@ def scan_by_product(
             by_bytes = not is_raised(batch.takes_floats, 0)
             size = min(scratch.rounded.most_rows if by_bytes else scratch.packed.most_rows, stop - start)
             tile = Span(start, start + size, span.ids)
-            wasted += _scan_tile(problem, members, tile, allow, by_bytes, batch, collector, scratch)
+            wasted = _scan_tile(problem, members, tile, allow, by_bytes, batch, collector, scratch)
             start, pairs = start + size, pairs + size * len(members)
-            if by_bytes and wasted > tiling.wasted_share * pairs:
+            if not by_bytes:
+                wasted_by_floats += wasted
+            elif (wasted_by_bytes := wasted_by_bytes + wasted) > patience.with_bytes * pairs:
                 batch.takes_floats[0] = True
-        task = next_task(share, batch.taken, 0)
+        if wasted_by_floats > patience.with_floats * pairs:
+            batch.ends_early[0] = True
+        if is_raised(batch.ends_early, 0):
+            break
+        task = tiling.first_task + next_task(share, batch.taken, 0)
     fetch_add(collector.counters, READ, pairs * problem.rows.d)
 
 
