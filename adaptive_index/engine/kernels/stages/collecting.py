@@ -11,6 +11,7 @@ import numpy as np
 
 from ...runtime.compiling import inlined, subroutine
 from ..primitives.atomics import fetch_add, is_raised, try_lock, unlock, yield_processor
+from ..primitives.products import HAS_SHORT_SUMS
 from ..primitives.simd import LANES, padded
 from ..primitives.structs import Struct
 from ..primitives.views import DoubleMatrix, Doubles, LongMatrix, Longs, aligned_empty
@@ -23,6 +24,7 @@ HITS, READ, REFINED, VERIFIED = range(4)
 MOST_CANDIDATES = 1024  # that a stage hands over at once
 LARGEST_SCORE = float(np.finfo(np.float64).max)
 _RANGE_CAPACITY = 256
+_CANDIDATES_PER_NEIGHBOUR = 6 if HAS_SHORT_SUMS else 4  # short sums need coarser codes, whose bounds admit more rows
 
 RESERVOIR = np.dtype(
     [
@@ -61,7 +63,7 @@ class Collector(Struct):
 
 
 def reservoir_capacity(k: int) -> int:
-    return padded(4 * k + 64) if k else _RANGE_CAPACITY
+    return padded(_CANDIDATES_PER_NEIGHBOUR * k + 64) if k else _RANGE_CAPACITY
 
 
 def new_collector(queries: int, k: int, hits: int) -> Collector:
