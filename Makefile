@@ -14,7 +14,7 @@ WORKERS ?= auto
 PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest
 
 # The tests of the code that differs between instruction sets, and then those of all the kernels.
-PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py allowances.py degenerate_data.py)
+PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py wide_rows.py allowances.py degenerate_data.py)
 ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py other_metrics.py paths.py) \
 	--deselect tests/engine/test_exactness.py::test_the_numpy_scan_is_exact
 ARM_TESTS ?= tests/engine/runtime/test_processor.py $(PRODUCT_TESTS)

@@ -8,6 +8,8 @@ from .primitives.simd import LANES
 
 LARGEST_CODE = 127
 LEAST_STEP = 2.0**-60
+# A product of two vectors of codes is summed in an int32, which this many columns cannot overflow on any processor.
+WIDEST_PRODUCT = (2**31 - 1) // LARGEST_CODE**2
 # x86 without VNNI sums a stretch of this many columns in two 16-bit halves. Each half is at most the product of the
 # lengths that the row's codes and the query's have in its columns, so those lengths are limited.
 STRETCH = 64

@@ -22,9 +22,9 @@ CHUNK = 16  # columns whose 8-bit codes share a scale
 # other columns form one wide band, so that refining finds a row in three places at most.
 BAND = CACHE_LINE
 LAST_BAND = 2 * BAND
-WIDEST = 2**14  # beyond this many columns the whole-number sums could overflow
-LARGEST_SEGMENT = 2**30  # rows
-LARGEST_BLOCK = 2**14  # rows
+WIDEST = 2**14  # columns. They are numbered in 16 bits, and the sums of refining and rotating are sized for this many
+LARGEST_SEGMENT = 2**30  # rows, which are numbered in 32 bits
+LARGEST_BLOCK = 2**14  # rows, which are numbered in 16 bits
 LARGEST_TERM = 255
 _SPARE_SLOTS = 2 * STRIP  # after the last block, so that the kernels may read whole vectors
 

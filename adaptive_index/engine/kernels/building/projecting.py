@@ -159,7 +159,10 @@ def _code(vector: np.ndarray, number: int, scratch: RotatingScratch) -> None:
 
 @subroutine
 def _multiply(axes: np.ndarray, scratch: RotatingScratch, points: np.ndarray) -> None:
-    """Set the points from as many coded vectors."""
+    """Set the points from as many coded vectors.
+
+    A coded vector and an axis are each at most 2^15 long at WIDEST columns, so the int32 sums stay within 2^30.
+    """
     panels, words, add = points.shape[1] // LANES, scratch.words, products.pair_products
     # The last few panels overlap the ones before. If there are too few for that, each is taken several times over.
     at_once, apart = (_PANELS, 1) if panels >= _PANELS else (1, 0)

@@ -89,7 +89,7 @@ def _pack_queries(queries: np.ndarray, centre: np.ndarray, panel: np.ndarray, sq
 
 @inlined
 def _rank(state: tuple[Lanes, Lanes, Lanes], values: Lanes, row: int) -> tuple[Lanes, Lanes, Lanes]:
-    """Update the least value, the second least, and the row that has the least."""
+    """Update the least value, the second least, and the row that has the least. A float32 numbers 2^24 rows."""
     best, second, winner = state
     second = simd.smaller(simd.larger(values, best), second)
     return simd.smaller(values, best), second, simd.if_above(best, values, row, winner)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...runtime.compiling import inlined
 from ..allowances import Allowances
+from ..coding import WIDEST_PRODUCT
 from ..groups import PRODUCT_KERNELS
 from ..primitives.atomics import fetch_add, is_raised
 from ..primitives.structs import Struct
@@ -75,6 +76,7 @@ def new_product_scratch(d: int) -> ProductScratch:
 def begin_product(
     problem: Problem, members: Longs, span: Span, allow: Allowances, takes_floats: bool, batch: ProductBatch
 ) -> None:
+    takes_floats = takes_floats or problem.rows.d > WIDEST_PRODUCT
     choose_centres(problem, members, span, batch.centred)
     centre_queries(problem, members, allow, batch.centred)
     if not takes_floats:

@@ -101,6 +101,7 @@ def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, wi
                 prefetch_column(segment, slot + MASK_BITS, LANES, width - 1)
             four = simd.load_transposed(words, code_place(segment, slot, column) >> 2, band_width(segment, column) >> 2)
             store_codes(head.panel, row, column // WORD, four)
+            # These sums cover one chunk, and so stay below 2^18.
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))
             sums = add(add(zeros, four[0]), four[1]) + add(add(zeros, four[2]), four[3])
             units = steps * segment.scales[number, column]

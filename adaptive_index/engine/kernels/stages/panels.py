@@ -107,7 +107,10 @@ def _multiply_stretch(rows: np.ndarray, coded: CodedQueries, first: int, start: 
 
 @inlined
 def multiply_codes(rows: np.ndarray, coded: CodedQueries, first: int, width: int) -> tuple[Lanes, ...]:
-    """Return the exact products of a slice with the six queries from `first` on, over the width they were coded for."""
+    """Return the exact products of a slice with the six queries from `first` on, over the width they were coded for.
+
+    That is at most WIDEST_PRODUCT. The bias may wrap the sums on the way, and cancels in the end.
+    """
     count = (width + WORD - 1) // WORD
     a, b, c, d, e, f = _multiply_stretch(rows, coded, first, 0, min(count, _WORDS_SUMMED))
     if HAS_SHORT_SUMS:

@@ -69,6 +69,7 @@ def slots_ahead(segment: Segment) -> int:
 
 @inlined
 def _product(segment: Segment, slot: int, words: np.ndarray) -> int:
+    """The query's step keeps this within _LARGEST_PRODUCT. Its rounding adds about a million at WIDEST columns."""
     zeros = simd.repeat(np.int32(0))
     sums = _add_band(segment, slot, 0, words, (zeros, zeros))
     sums = _add_band(segment, slot, BAND, words, sums)
