@@ -15,15 +15,14 @@ from adaptive_index import __version__, hooks
 from adaptive_index.datafiles import FORMATS, FileOptions
 from adaptive_index.datafiles.answers import HDF5_WORDS
 from adaptive_index.datafiles.metrics import METRICS
-from adaptive_index.engine import OrderingError, compile_kernels
-from adaptive_index.engine.kernels.groups import ALL_KERNELS
-from adaptive_index.engine.runtime import cache as kernel_cache
+from adaptive_index.engine import OrderingError
 from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.diagnosis import diagnose
 from adaptive_index.harness.duplicates import write_duplicates
 from adaptive_index.harness.ground_truth import write_ground_truth
+from adaptive_index.harness.health import try_kernels
 from adaptive_index.harness.job_comparison import compare_jobs
 from adaptive_index.harness.timing import held_to
 from adaptive_index.harness.workload import load_workload
@@ -164,12 +163,7 @@ def _reproduce(options: argparse.Namespace) -> None:
 
 
 def _warm(options: argparse.Namespace) -> None:
-    print("Compiling the kernels that are not in the cache yet, which can take a minute", flush=True)
-    if not compile_kernels():
-        raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile")
-    if not ALL_KERNELS.is_cached():
-        raise OSError(f"cannot write to {kernel_cache.folder()}; set NUMBA_CACHE_DIR to a folder that can be written")
-    print(f"The kernels are ready in {kernel_cache.folder()}")
+    print(f"The {try_kernels()} kernels work on this machine")
 
 
 def _plugins(options: argparse.Namespace) -> None:
@@ -290,7 +284,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("run", lambda _: None, "run a Python program with faiss's flat indexes replaced by this one")
     add("program", nargs="+", metavar="ARG", help="a script, or -m and a module, and then its arguments")
 
-    command("warm", _warm, "compile the kernels ahead of their first use, as when building an image")
+    command("warm", _warm, "try the kernels on this machine, and name their instruction set")
     command("plugins", _plugins, "list the installed orderings and backends, and where they came from")
     return parser
 

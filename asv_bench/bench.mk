@@ -5,7 +5,7 @@ BASE ?= HEAD~1
 TIP ?= HEAD
 FACTOR ?= 1.3
 
-ASV = BENCH_DATA="$(if $(DATA),$(shell cd "$(DATA)" && pwd || echo "$(DATA)"))" \
+ASV = ADAPTIVE_INDEX_BUILD_SETS=native BENCH_DATA="$(if $(DATA),$(shell cd "$(DATA)" && pwd || echo "$(DATA)"))" \
 	BENCH_BACKENDS="$(BACKENDS)" BENCH_ORDERINGS="$(ORDERINGS)" \
 	$(BIN)/asv --config asv_bench/asv.conf.json
 
@@ -40,7 +40,7 @@ bench-compare: bench-plugins
 
 # The scripts behind the published figures. One that fails does not stop the others.
 USUAL_SCRIPTS = speed first_calls revision threads small_indexes narrow_types self_joins graphs \
-	variations hard_data whole_jobs serving scale start_up ablation sharded
+	variations hard_data whole_jobs serving scale whole_programs ablation sharded
 SCRIPTS ?= $(USUAL_SCRIPTS) $(if $(TABLES),estimators)
 SMOKE_SCRIPTS = $(if $(filter file,$(origin SCRIPTS)),$(USUAL_SCRIPTS) estimators tuning,$(SCRIPTS))
 TARGET_DATA = $(if $(DATA),"$(DATA)",$(error name the folder of the sets, as in DATA=../sets))
@@ -50,13 +50,13 @@ hard_data_ARGUMENTS = $(TARGET_DATA) $(if $(TABLES),--tables "$(TABLES)")
 estimators_ARGUMENTS = $(if $(TABLES),"$(TABLES)",$(error name the folder of the tables with TABLES=)) --repeats 1
 run_script = $(BIN)/python asv_bench/targets/$(1).py $(2) $(OPTIONS) || status=1;
 
-targets: $(VENV)/.targets
+targets: $(VENV)/.targets kernels
 	@status=0; $(foreach script,$(SCRIPTS),$(call run_script,$(script),$(call arguments_of,$(script)))) exit $$status
 
-targets-smoke: $(VENV)/.targets
+targets-smoke: $(VENV)/.targets kernels
 	@status=0; $(foreach script,$(SMOKE_SCRIPTS),$(call run_script,$(script),--tiny)) exit $$status
 
-bench-machine: $(VENV)/.bench
+bench-machine: $(VENV)/.bench kernels
 	@$(ASV) machine --yes > /dev/null
 
 # `asv setup` exits with 1 even when it works, so the environment is made by a run that only discovers.

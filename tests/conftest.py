@@ -1,9 +1,10 @@
-import pytest
-
-from adaptive_index.engine import compile_kernels
+from tests import libraries
 
 
-@pytest.fixture(autouse=True, scope="session")
-def compiled_kernels():
-    """Small searches would otherwise stay in numpy, and which path a test took would depend on the cache."""
-    compile_kernels()
+def pytest_addoption(parser):
+    parser.addoption("--check-bounds", action="store_true", help="check every load and store of the kernels")
+
+
+def pytest_configure(config):
+    if config.getoption("--check-bounds"):
+        libraries.load("checked")

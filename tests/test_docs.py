@@ -63,7 +63,9 @@ def test_the_readme_links_to_every_page():
 
 def test_every_file_that_the_contributing_page_names_exists():
     files = [
-        path.as_posix() for folder in ("adaptive_index", "tests", "docs") for path in (ROOT / folder).rglob("*.py")
+        path.as_posix()
+        for folder in ("adaptive_index", "kernel_compiler", "tests", "docs")
+        for path in (ROOT / folder).rglob("*.py")
     ]
     named = re.findall(r"[\w/]+\.py\b", prose(ROOT / "CONTRIBUTING.md"))
     assert named

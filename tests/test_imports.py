@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from adaptive_index.engine.runtime.cache import KERNEL_SOURCES
+from kernel_compiler.building import KERNEL_SOURCES, python_files
 
 PACKAGE = Path(__file__).parents[1] / "adaptive_index"
 # From the top down. A part may import from the layers below its own.
 LAYERS = [
-    {"cli", "distributed", "builtin"},
+    {"cli", "distributed", "builtin", "_pyinstaller"},
     {"__init__"},
     {"harness", "neighbors", "faiss"},
     {"datafiles"},
@@ -47,22 +47,16 @@ def test_no_part_imports_from_its_own_layer_or_a_higher_one():
         others = parts_imported(file.read_text("utf-8"), ".".join(path.parent.parts)) - {part}
         wrong += [f"{path} imports {other}" for other in others if DEPTHS[other] <= DEPTHS[part]]
     assert found == set(DEPTHS)
-    # The one exception lets a frozen program find the built-in plugins.
-    assert wrong == [f"{Path('adaptive_index/hooks/registry.py')} imports builtin"]
+    assert wrong == []
 
 
-def test_the_kernels_import_only_what_their_cache_watches():
-    watched = tuple(
-        f"adaptive_index.engine.{path.removesuffix('.py').strip('/')}.".replace("/", ".") for path in KERNEL_SOURCES
-    )
-    others = []
-    for file in (PACKAGE / "engine" / "kernels").rglob("*.py"):
-        names = names_imported(file.read_text("utf-8"), ".".join(file.parent.relative_to(PACKAGE.parent).parts))
-        others += [
-            (file.name, name) for name in names if name.startswith(PACKAGE.name) and not name.startswith(watched)
-        ]
-    # A group only lists kernels, and puts nothing into their machine code.
-    assert others == [("groups.py", "adaptive_index.engine.runtime.loading.KernelGroup")]
+def test_the_kernels_import_only_what_a_library_lists_as_its_sources():
+    listed = tuple(source.removesuffix(".py").replace("/", ".") + "." for source in KERNEL_SOURCES)
+    others = set()
+    for file in map(Path, python_files(KERNEL_SOURCES)):
+        names = names_imported((PACKAGE.parent / file).read_text("utf-8"), ".".join(file.parent.parts))
+        others |= {name for name in names if name.startswith(PACKAGE.name) and not name.startswith(listed)}
+    assert {name.rpartition(".")[0] for name in others} == {"adaptive_index.engine.runtime.library"}
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """The exact search: rows of any stored type in, float64 scores out. Internal; docs/scan.md explains it."""
 
 from .explanation import Explanation
-from .front import Engine, compile_kernels
-from .kernels.primitives.views import aligned_zeros
+from .front import Engine
+from .kernels.arguments import aligned_zeros
 from .kernels.rows import BFLOAT16, OFFSET_INT8, STORED_TYPES, widened
 from .kernels.scoring import Kind
 from .layout.storing import is_bulk
@@ -27,7 +27,6 @@ __all__ = [
     "OrderingError",
     "OrderingSource",
     "aligned_zeros",
-    "compile_kernels",
     "is_bulk",
     "search_if_small",
     "widened",

@@ -10,7 +10,6 @@ from . import self_search
 from .explanation import Explanation
 from .kernels.allowances import allowances
 from .kernels.format import WIDEST
-from .kernels.groups import ALL_KERNELS, BATCH_KERNELS, LONE_KERNELS, PLAIN_KERNELS, PRODUCT_KERNELS
 from .kernels.rows import Rows, as_rows, require_rows
 from .kernels.scans.delivering import Answer
 from .kernels.stages.bounded_tile import Span
@@ -21,16 +20,13 @@ from .ordering import OrderingError, OrderingSource
 from .planner import Planner, When
 from .preparing import LendRows, Preparer, Recipe
 from .runtime.arithmetic import with_subnormals
-from .runtime.loading import KernelGroup
 from .scans.answers import fill_with_padding, new_answer, scores_of
 from .scans.context import Context
 from .scans.hits import Hits
 from .scans.lone import LoneSearch
 from .scans.scratch import borrow, give_back
 from .scans.search import Path, Search
-from .scans.uncompiled import UncompiledSearch
 from .selection import Allowed, allowed_part, count_allowed
-from .self_search import AnySearch
 from .tuning import TUNING, Tuning
 
 Result = TypeVar("Result")
@@ -53,8 +49,6 @@ class Engine:
         lend: How a build in the background gets at the rows. Without it, the matrix of the call that starts a build
             must stay as it is until that ends.
     """
-
-    _uncompiled_time = 0.0  # of all engines, by formula
 
     def __init__(
         self,
@@ -230,7 +224,7 @@ class Engine:
             return Explanation("plain", "there is nothing to search", 0.0, 0)
         found = min(k, len(rows))
 
-        def account(search: AnySearch) -> Explanation:
+        def account(search: Search) -> Explanation:
             search.nearest(queries, found, threads, new_answer(len(queries), found, self._metric.sign, True))
             work, layout = search.work, search.layout
             figures = work.read / (len(queries) * rows.size), work.verified
@@ -248,7 +242,7 @@ class Engine:
         bound = self._metric.sign * float(radius)
         return float(np.nextafter(bound, -np.inf)) if bound > self._metric.least_score else None
 
-    def _why_plain(self, search: AnySearch, rows: int, queries: int, k: int) -> str:
+    def _why_plain(self, search: Search, rows: int, queries: int, k: int) -> str:
         if not self._can_prune:
             return f"only L2, inner product and L1 on up to {WIDEST} columns can be pruned"
         if self._preparer.failure:
@@ -256,13 +250,9 @@ class Engine:
         if self._planner.wants_many(queries, search.selected, k):
             return "k is so large a share of the rows that reading them all is faster"
         if self.prepared:
-            if not self._pruned_kernels(queries).loaded:
-                return "the kernels of the pruned scan are not compiled yet"
             if self._planner.selects_few(queries, search.selected, rows):
                 return "so few rows are selected that reading them all is faster"
             return "pruning did not pay in the last such searches, and will be tried again shortly"
-        if not self._pruned_kernels(queries).is_possible:
-            return "the index is not prepared: its kernels cannot be compiled, as under NUMBA_DISABLE_JIT"
         if self._preparer.is_building:
             return "the index is not prepared yet: that is going on in the background"
         if self._auto_prepare:
@@ -272,7 +262,7 @@ class Engine:
     # Choosing the path
 
     def _run(
-        self, rows: np.ndarray, queries: int, k: int, threads: int, allowed: Allowed, use: Callable[[AnySearch], Result]
+        self, rows: np.ndarray, queries: int, k: int, threads: int, allowed: Allowed, use: Callable[[Search], Result]
     ) -> Result:
         planner, preparer, checked = self._planner, self._preparer, self._checked(rows)
         selected = count_allowed(allowed, len(rows))
@@ -280,9 +270,6 @@ class Engine:
         if may_prune and (len(rows) >= self._tuning.fewest_rows or preparer.is_owed):
             self._prepare_if_it_pays(rows, queries, selected, threads)
         multiplies = queries > 1 and planner.uses_product(queries, selected)
-        kernels = PRODUCT_KERNELS if multiplies else PLAIN_KERNELS
-        if not (kernels.loaded or self._get_plain_kernels(kernels, queries, selected, k)):
-            return use(UncompiledSearch(self._context, rows, allowed))
         if may_prune and preparer.layout and (layout := self._layout_for(queries, selected, len(rows), k)):
             with suppress(MemoryError):  # the plain scan needs less
                 path = Path(layout, planner.takes_heads(queries), multiplies)
@@ -299,11 +286,11 @@ class Engine:
         """Take the short way for one query. Return False, having done nothing, unless the search is a usual one."""
         planner, preparer, total = self._planner, self._preparer, len(rows)
         selected = total if allowed is None else count_allowed(allowed, total)
-        is_usual = PLAIN_KERNELS.loaded and query.dtype is _FLOAT32 and query.shape[1] == self._d
+        is_usual = query.dtype is _FLOAT32 and query.shape[1] == self._d
         layout = preparer.layout
         if layout and selected < total and planner.selects_few(1, selected, total):
             layout = None
-        if layout and not (LONE_KERNELS.loaded and layout.ordering and planner.prunes_alone):
+        if layout and not (layout.ordering and planner.prunes_alone):
             return False
         if not (
             is_usual and query.flags.c_contiguous and planner.is_quick_alone(selected, k, threads, layout is not None)
@@ -336,19 +323,19 @@ class Engine:
 
     def _layout_for(self, queries: int, selected: int, rows: int, k: int) -> Layout | None:
         """Return the layout if this search should use it."""
-        planner, kernels = self._planner, self._pruned_kernels(queries)
+        planner = self._planner
         if selected < rows and planner.selects_few(queries, selected, rows):
             return None
-        if not (kernels.loaded or self._get_pruned_kernels(queries, selected)) or planner.rests(queries, k):
+        if planner.rests(queries, k):
             return None
         layout = self._preparer.layout
-        if layout and layout.ordering is None and kernels is LONE_KERNELS:
+        if layout and layout.ordering is None and not planner.takes_heads(queries):
             with suppress(OrderingError, MemoryError):
                 return self._preparer.fit_stored_ordering(1)
             return None
         return layout
 
-    def _run_pruned(self, search: Search, queries: int, k: int, use: Callable[[AnySearch], Result]) -> Result:
+    def _run_pruned(self, search: Search, queries: int, k: int, use: Callable[[Search], Result]) -> Result:
         assert search.layout
         try:
             result = use(search)
@@ -358,26 +345,6 @@ class Engine:
         self._planner.record_pruned(search.searched, search.selected, k, search.layout.geometry.width, search.work)
         return result
 
-    def _pruned_kernels(self, queries: int) -> KernelGroup:
-        return BATCH_KERNELS if self._planner.takes_heads(queries) else LONE_KERNELS
-
-    def _get_plain_kernels(self, kernels: KernelGroup, queries: int, rows: int, k: int) -> bool:
-        if kernels.is_ready():
-            return True
-        when = self._planner.when_to_compile(queries, rows, k, Engine._uncompiled_time)
-        Engine._uncompiled_time += self._planner.uncompiled_cost(queries, rows, k)
-        if when != When.NOT_YET:
-            kernels.compile_in_background()
-        return when == When.NOW and kernels.wait_quietly()
-
-    def _get_pruned_kernels(self, queries: int, rows: int) -> bool:
-        kernels = self._pruned_kernels(queries)
-        if kernels.is_ready():
-            return True
-        kernels.compile_in_background()
-        repays = self._planner.saved_by_preparing(queries, rows) >= self._tuning.compiling_pruned
-        return repays and kernels.wait_quietly()
-
     def _prepare_if_it_pays(self, rows: np.ndarray, queries: int, selected: int, threads: int) -> None:
         preparer, layout = self._preparer, self._preparer.layout
         is_current = layout and len(rows) - layout.covered < self._tuning.fewest_rows and not layout.has_dead_codes
@@ -386,18 +353,11 @@ class Engine:
         when = When.NOT_YET
         if self._auto_prepare:
             when = self._planner.when_to_prepare(preparer.segment_sizes(), len(rows), queries, selected)
-        if when == When.NOW and self._get_pruned_kernels(queries, selected):
+        if when == When.NOW:
             preparer.try_to_prepare(_lender(rows), threads)
         elif (when != When.NOT_YET or preparer.is_owed) and not preparer.is_building:
-            kernels = self._pruned_kernels(queries)
-            if kernels.is_possible:
-                preparer.prepare_in_background(self._lend or _lender(rows), self, kernels)
+            preparer.prepare_in_background(self._lend or _lender(rows), self)
 
 
 def _lender(rows: np.ndarray) -> LendRows:
     return lambda work: work(rows)
-
-
-def compile_kernels() -> bool:
-    """Compile whatever the cache lacks. Return False under NUMBA_DISABLE_JIT."""
-    return ALL_KERNELS.wait()

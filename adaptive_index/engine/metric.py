@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .kernels.primitives.simd import padded
+from .kernels.language import padded
 from .kernels.scoring import Kind, Scoring
 
 

@@ -1,4 +1,4 @@
-"""Decides when to compile and to prepare, which scan a search takes, and on how many threads. It runs nothing."""
+"""Decides when to prepare, which scan a search takes, and on how many threads. It runs nothing."""
 
 import math
 from collections.abc import Sequence
@@ -102,14 +102,6 @@ class Planner:
         share = self._pruned_shares[self.takes_heads(queries)] if pruned else 1.0
         return share * self.plain_cost(queries, rows) + queries * k * self.verifying_cost
 
-    def uncompiled_cost(self, queries: int, rows: int, k: int) -> float:
-        tuning, d = self._tuning, self._d
-        scoring = tuning.uncompiled_scoring.of(d) + self._metric.is_transcendental * tuning.transcendental.of(d)
-        if not self._metric.is_euclidean:
-            return queries * rows * scoring
-        filtering = rows * (tuning.uncompiled_streaming.of(d) + queries * tuning.uncompiled_multiplying.of(d))
-        return filtering + queries * 2 * k * scoring
-
     def preparing_cost(self, rows: int, total: int) -> float:
         """Of the last `rows` among `total`. Preparing them all fits a new basis too."""
         tuning, d = self._tuning, self._d
@@ -146,14 +138,7 @@ class Planner:
             known = self._budget_alone = rows, self.budget(1, rows)
         return known[1]
 
-    # Compiling and preparing
-
-    def when_to_compile(self, queries: int, rows: int, k: int, spent: float) -> When:
-        """For the plain scan's kernels. `spent` is the process's time in numpy so far."""
-        cost = self.uncompiled_cost(queries, rows, k)
-        if cost - self.plain_cost(queries, rows) >= self._tuning.compiling_plain:
-            return When.NOW
-        return When.IN_BACKGROUND if spent + cost >= self._tuning.compiling_patience else When.NOT_YET
+    # Preparing
 
     def _dead_rows(self, size: SegmentSize) -> int:
         """Return how many rows' worth of a segment is wasted, if that is enough to build it again, and else 0."""
@@ -173,7 +158,7 @@ class Planner:
         return kept
 
     def when_to_prepare(self, segments: Sequence[SegmentSize], rows: int, queries: int, selected: int) -> When:
-        """Count a search, and say whether to prepare, once the kernels are there."""
+        """Count a search, and say whether to prepare."""
         waiting, dead = rows - sum(size.rows for size in segments), sum(map(self._dead_rows, segments))
         if rows < self._tuning.fewest_rows or (waiting < self._tuning.fewest_rows and not dead):
             return When.NOT_YET

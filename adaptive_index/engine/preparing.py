@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .kernels.format import LARGEST_SEGMENT
-from .kernels.groups import ALL_KERNELS, BUILDING_KERNELS
 from .kernels.rows import take_rows, widened
 from .layout.building import Builder
 from .layout.prepared import Layout, PlacedSegment
@@ -18,7 +17,6 @@ from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
 from .planner import Planner, SegmentSize
 from .runtime.interrupts import Interrupted, wait_until
-from .runtime.loading import KernelGroup
 from .runtime.mutex import Mutex
 from .runtime.threads import BackgroundSlots, BackgroundTask, new_stop_flag
 from .tuning import Tuning
@@ -46,8 +44,7 @@ class Recipe:
 class _Build:
     """One build in progress. It works on the positions that the rows had when it began."""
 
-    def __init__(self, lend: LendRows, borrows: bool, kernels: KernelGroup, in_background: bool = False) -> None:
-        self.kernels = kernels  # that are awaited first
+    def __init__(self, lend: LendRows, borrows: bool, in_background: bool = False) -> None:
         self.lend, self.borrows, self.in_background = lend, borrows, in_background
         self.stop = new_stop_flag()  # raised to cancel it, and when it has ended
         self.process = os.getpid()
@@ -197,7 +194,7 @@ class Preparer:
     def prepare(self, lend: LendRows, borrows: bool, threads: int) -> None:
         """Return once the layout covers the rows. Unless it `borrows` them, the caller may be keeping changes out."""
         while True:
-            build = _Build(lend, borrows, ALL_KERNELS)
+            build = _Build(lend, borrows)
             try:
                 while other := self._claim(build):
                     other.wait()
@@ -212,19 +209,18 @@ class Preparer:
 
     def try_to_prepare(self, lend: LendRows, threads: int) -> None:
         """Prepare for the search in hand, unless another search is doing so."""
-        build = _Build(lend, False, BUILDING_KERNELS)
+        build = _Build(lend, False)
         try:
             if self._claim(build) is None:
                 self._run_unasked(build, threads)
         finally:
             build.stop[0] = True
 
-    def prepare_in_background(self, lend: LendRows, owner: object, kernels: KernelGroup) -> None:
-        """The build ends if the owner is dropped. `kernels` are those of the scan that will use it."""
-        kernels.compile_in_background()  # here, since the program may end before a build can ask for them
+    def prepare_in_background(self, lend: LendRows, owner: object) -> None:
+        """The build ends if the owner is dropped."""
         if _BACKGROUND_BUILDS.are_full:
             return
-        build, task = _Build(lend, True, kernels, in_background=True), None
+        build, task = _Build(lend, True, in_background=True), None
         build.owner = weakref.ref(owner, build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
 
         def work(_: BackgroundTask) -> None:
@@ -281,7 +277,7 @@ class Preparer:
             self.layout = layout and build.brought_up_to_date(layout)
 
         try:
-            if build.lend(len) and build.kernels.wait(build.stop):
+            if build.lend(len):
                 old = build.with_rows(begin)
                 layout = self._extended(old, build, threads)
                 if layout is not old:

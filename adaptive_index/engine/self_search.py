@@ -10,9 +10,6 @@ from .layout.prepared import Layout
 from .scans.answers import new_answer, scores_of
 from .scans.hits import Hits
 from .scans.search import Search
-from .scans.uncompiled import UncompiledSearch
-
-AnySearch = Search | UncompiledSearch
 
 _QUERIES_FOR_EACH_THREAD = 1024
 _MOST_VALUES = 2**24  # of the queries, or of their answers, that are held at once
@@ -37,7 +34,7 @@ def _batches(ranks: np.ndarray, threads: int, width: int) -> Iterator[np.ndarray
     return (order[start : start + size] for start in range(0, len(order), size))
 
 
-def find_neighbours(search: AnySearch, rows: np.ndarray, threads: int, answer: Answer) -> None:
+def find_neighbours(search: Search, rows: np.ndarray, threads: int, answer: Answer) -> None:
     """Write each row's nearest other rows.
 
     Each pair of blocks is visited from both sides. One visit for both must prune by the larger of two radii, and hand
@@ -56,7 +53,7 @@ def find_neighbours(search: AnySearch, rows: np.ndarray, threads: int, answer: A
 
 
 def find_pairs(
-    search: AnySearch, rows: np.ndarray, threshold: float, threads: int, dtype: type
+    search: Search, rows: np.ndarray, threshold: float, threads: int, dtype: type
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return i, j and the score of the pairs within the threshold. Each row searches only the rows of higher rank.
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from .kernels.allowances import allowances
-from .kernels.groups import PLAIN_KERNELS
 from .kernels.scans.direct import DirectSearch, new_direct_search, search_span
 from .kernels.scoring import Kind
 from .metric import Metric
@@ -27,11 +26,11 @@ def search_if_small(
     count, d = queries.shape
     cost = count * (len(span) * (_ROW + _COLUMN * d) + k * (_NEIGHBOUR + _NEIGHBOUR_COLUMN * d))
     is_narrow = count == 1 and len(span) <= _NARROW_SHARE * len(rows)  # an engine would scan it in the same way
-    if not (0 < cost <= (_LONGEST_NARROW if is_narrow else _LONGEST) and PLAIN_KERNELS.loaded):
+    if not 0 < cost <= (_LONGEST_NARROW if is_narrow else _LONGEST):
         return None
     distances, ids = np.empty((count, k), _FLOAT32), np.empty((count, k), _INT64)
     search = borrow(shape := (_new_search, d, rows.dtype, kind, k))
-    with_subnormals(search_span.entry_point, rows.view(_BYTE), span.start, span.stop, queries, distances, ids, search)
+    with_subnormals(search_span, rows.view(_BYTE), span.start, span.stop, queries, distances, ids, search)
     give_back(shape, search)
     return distances, ids
 

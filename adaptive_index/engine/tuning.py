@@ -7,10 +7,9 @@ every run. asv_bench/targets/tuning.py tries any of these numbers at other value
 from typing import NamedTuple
 
 from .kernels.format import LARGEST_BLOCK
-from .kernels.primitives.products import RELATIVE_SPEED
+from .kernels.language import INSTRUCTION_SET
 from .kernels.stages.columns import ColumnTuning
 from .kernels.stages.widths import WidthTuning
-from .runtime.processor import REGISTER_LANES
 
 
 class Cost(NamedTuple):
@@ -28,32 +27,26 @@ class Tuning(NamedTuple):
     streaming: Cost = Cost(1, 0.12)  # reading it from memory
     summing: Cost = Cost(1, 0.02)  # one more query against a row that is in cache
     rounding: Cost = Cost(20, 0.2)  # reading it for a product
-    multiplying_bytes: Cost = Cost(0.06, 0.0026 / RELATIVE_SPEED)  # for each query of the product
-    multiplying_floats: Cost = Cost(0.04, 0.16 / REGISTER_LANES)
+    multiplying_bytes: Cost = Cost(0.06, 0.0026 / INSTRUCTION_SET.byte_speed)  # for each query of the product
+    multiplying_floats: Cost = Cost(0.04, 0.16 / INSTRUCTION_SET.lanes)
     refining: Cost = Cost(8, 0.04)  # bounding it by its 8-bit codes
     verifying: Cost = Cost(25, 0.2)  # scoring it in float64
     transcendental: Cost = Cost(300, 20)  # the same under a metric with powers or logarithms
-    uncompiled_streaming: Cost = Cost(30, 1.0)
-    uncompiled_multiplying: Cost = Cost(2, 0.025)
-    uncompiled_scoring: Cost = Cost(100, 5)
     preparing: Cost = Cost(400, 2.5)
     # Other costs
     routing: Cost = Cost(100, 3)  # of one query in one round, by the number of blocks
     rotating: float = 0.007  # for each row, times d^2
     finding_axes: float = 0.3  # times d^3
     preparing_at_all: float = 3e6
-    compiling_plain: float = 10e9
-    compiling_pruned: float = 25e9
     column_read: float = 0.025  # one 4-bit code
     pruned_query: float = 1.5e3
     pruned_call: float = 20e3  # a search that costs less is made directly
 
-    # When to prepare and to compile
+    # When to prepare
     fewest_rows: int = 1024  # below this the plain scan takes no longer than a pruned scan's fixed costs
     saved_share: float = 0.75  # of the plain scan's time, by preparing
     saved_share_of_product: float = 0.4  # the same for a batch, whose plain scan is quick already
     background_share: float = 0.1  # prepare in the background once the time lost reaches this share of its cost
-    compiling_patience: float = 50e6  # time in numpy after which the compiler is started
     merge_ratio: float = 2.0  # a segment is built again with the later ones, unless it is this many times as large
     removed_share: float = 0.125  # or once this share of it has been removed
     updated_weight: int = 8  # an updated row is read in full, and so counts as this many removed ones

@@ -12,7 +12,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from llvmlite.binding import get_host_cpu_features
+from numpy._core._multiarray_umath import __cpu_features__  # as faiss reads them
 from threadpoolctl import threadpool_info
 
 VARIABLE = "OPENBLAS_CORETYPE"
@@ -20,7 +20,7 @@ _AVX512_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 # From the widest down: the features that a processor needs, and the kernels that use them. The first is asked for.
 _KERNELS = {
     ("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"): _AVX512_KERNELS,
-    ("avx2", "fma"): ("Haswell", "Zen", *_AVX512_KERNELS),
+    ("avx2", "fma3"): ("Haswell", "Zen", *_AVX512_KERNELS),
 }
 
 
@@ -80,8 +80,5 @@ def _fast_kernels() -> tuple[str, ...]:
 
 
 def processor_features() -> set[str]:
-    """Return LLVM's names for what both the processor and the operating system support."""
-    try:
-        return {name for name, present in get_host_cpu_features().items() if present}
-    except RuntimeError:  # LLVM cannot tell on every platform
-        return set()
+    """Return numpy's names for what both the processor and the operating system support."""
+    return {name.lower() for name, present in __cpu_features__.items() if present}

@@ -66,7 +66,7 @@ def compare(
 ) -> "pd.DataFrame":
     """Time backends against faiss's flat index, and judge their answers by a float64 brute force.
 
-    Each backend rehearses on 8192 rows and each search runs once untimed, so that no time includes compiling. The build
+    Each backend rehearses on 8192 rows and each search runs once untimed, so that no time includes imports. The build
     is timed once, and the searches take turns. A backend gets as many queries as it answers in about 0.2 s one at a
     time (at least 4), and in 1.5 s as a batch (at least 32). A row as near as the k-th neighbour may stand in for it,
     but not for a nearer one. Other exact backends can miss a few neighbours, because they round in float32.

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adaptive_index import hooks
-from adaptive_index.engine import compile_kernels
 from adaptive_index.flat import AdaptiveFlatIndex, swig
 from adaptive_index.flat.id_map import IndexIDMap
 from adaptive_index.harness import machine
@@ -38,8 +37,6 @@ def compare_jobs(workload: Workload, rotation: str | None, threads: int, repeats
     plain = Library(lambda d: swig.real.IndexFlat(d, workload.faiss_metric), swig.real.IndexIDMap)
     jobs, records = [job for family in JOBS.values() for job in family.values()], []
     with progress_bar(len(jobs), STEPS_LAYOUT) as bar:
-        bar.set_description_str("compiling what the cache lacks, which can take a minute")
-        compile_kernels()
         for job in jobs:
             rows, queries = job.data(workload.base, workload.queries)
             bar.set_description_str(name := job.describe(rows))

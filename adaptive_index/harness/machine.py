@@ -10,30 +10,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 import faiss
-from llvmlite.binding import get_host_cpu_name
 
-from adaptive_index.harness.blas import faiss_blas, processor_features
+from adaptive_index.engine.runtime.library import INSTRUCTION_SET
+from adaptive_index.harness.blas import faiss_blas
 
-_PACKAGES = ("adaptive-index", "numba", "numpy", "scikit-learn")
-_INSTRUCTION_SETS = {
-    "avx2": "AVX2",
-    "avxvnni": "AVX-VNNI",
-    "avx512f": "AVX-512",
-    "avx512vnni": "AVX-512 VNNI",
-    "amx-int8": "AMX",
-    "neon": "NEON",
-    "dotprod": "DotProd",
-    "sve": "SVE",
-}
+_PACKAGES = ("adaptive-index", "numpy", "scikit-learn")
 
 
 def description() -> dict[str, str]:
-    features = processor_features()
-    extensions = [name for feature, name in _INSTRUCTION_SETS.items() if feature in features]
     versions = {"Python": platform.python_version(), "faiss": faiss.__version__} | {p: version(p) for p in _PACKAGES}
     return {
-        "processor": f"{_model()} ({get_host_cpu_name()})",
-        "instruction_set": " + ".join([platform.machine(), *extensions]),
+        "processor": _model(),
+        "instruction_set": f"{platform.machine()} {INSTRUCTION_SET.name}",
         "blas": str(faiss_blas()),
         "versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
     }

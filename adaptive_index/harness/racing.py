@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_index.engine import compile_kernels
 from adaptive_index.harness.blas import warn_of_slow_blas
 from adaptive_index.harness.progress import STEPS_LAYOUT, progress_bar
 from adaptive_index.harness.timing import held_to, interleaved, seconds
@@ -102,8 +101,7 @@ def race(
     """Give each contender its index and its results. One of them must be the baseline."""
     warn_of_slow_blas()
     for contender in contenders:
-        compiles = " (a first run compiles, which can take a minute)" * (contender.backend == "adaptive")
-        announce(f"warming up {contender.label}{compiles}")
+        announce(f"warming up {contender.label}")
         _warm_up(contender, workload, k, threads)
     able = [contender for contender in contenders if not contender.skipped]
     with held_to(threads):
@@ -123,7 +121,7 @@ def _build(index: Any, rows: np.ndarray) -> None:
 
 
 def _warm_up(contender: Contender, workload: Workload, k: int, threads: int) -> None:
-    """Rehearse on a few rows, so that no timing holds imports or compiling, and learn whether the backend can serve."""
+    """Rehearse on a few rows, so that no timing holds imports, and learn whether the backend can serve."""
     try:
         index = contender.make()
         contender.approximate = bool(getattr(index, "approximate", False))
@@ -169,7 +167,6 @@ def time_first_calls(contenders: list[Contender], workload: Workload, k: int, re
         index.add(workload.base)
         contender.results[0].answers[FIRST_CALL] = index.search(queries, k)[1]
 
-    compile_kernels()  # an index that is not prepared never waits for its kernels
     jobs = {contender.label: partial(first_call, contender) for contender in flat}
     times = interleaved(jobs, 1 + repeats)
     for contender in flat:

@@ -25,11 +25,6 @@ BUILT_IN = tuple(
 )
 
 
-def _name_the_built_ins() -> None:
-    """Never called. PyInstaller and its like bundle only the modules that an import statement names."""
-    from adaptive_index.builtin import backends, orderings  # noqa: F401
-
-
 @dataclass(frozen=True)
 class Plugin:
     """An installed plugin and its factories by name. One that failed to load has an `error` and offers nothing."""

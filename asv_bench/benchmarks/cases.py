@@ -15,7 +15,6 @@ from runpy import run_path
 from statistics import median
 from unittest.mock import patch
 
-import numba
 import numpy as np
 import sklearn.neighbors  # noqa: F401
 from threadpoolctl import threadpool_limits
@@ -29,11 +28,10 @@ load_built_in = run_path(HARNESS / "datasets.py")["load"]
 Oracle = run_path(HARNESS / "oracle.py")["Oracle"]
 interleaved = run_path(HARNESS / "timing.py")["interleaved"]
 
-# asv forks a process for each case, so imports and numba's start-up are paid once, here. Nothing here may run
+# asv forks a process for each case, so imports are paid once, here. Nothing here may run
 # OpenMP, which hangs after a fork.
 with suppress(ImportError):
     import adaptive_index  # noqa: F401
-numba.njit(lambda: 0)()
 
 # What a commit lacks is skipped. What the working tree lacks (asv then has no environment folder) is a fault.
 Absent = NotImplementedError if "ASV_ENV_DIR" in os.environ else LookupError
@@ -63,12 +61,6 @@ def ours(name):
         return resolve_name(f"adaptive_index.{name}")
     except (ImportError, AttributeError) as error:
         raise Absent(f"there is no {name} to measure: {error}") from error
-
-
-# Loading the kernels takes longer than a smallest case. A real run leaves it to each case, for its peak of memory.
-if SMALLEST:
-    with suppress(Absent):
-        ours("engine.compile_kernels")()
 
 
 def ratio_of_times(job, other, turns=7):
@@ -176,7 +168,7 @@ def setup_cache():
             case.hold_threads()
             for prepared in (True, False):
                 replace(case, prepared=prepared).build().search(case.batches()[0], case.k)
-        ours("engine.compile_kernels")()  # an index that is not prepared never waits for its kernels
+        ours("engine.compile_kernels")()  # before 0.4, an index that is not prepared never waits for its kernels
     except NotImplementedError:
         pass  # each case will skip itself, whereas an error here would fail them all
 

@@ -10,9 +10,7 @@ import faiss
 import numpy as np
 
 import adaptive_index as ai
-from adaptive_index.engine import compile_kernels
-from adaptive_index.engine.kernels.primitives.products import HAS_SHORT_SUMS
-from adaptive_index.engine.runtime.processor import INSTRUCTION_SET
+from adaptive_index.engine.kernels.language import HAS_SHORT_SUMS, INSTRUCTION_SET
 from adaptive_index.harness import datasets, machine
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.timing import held_to, interleaved
@@ -73,15 +71,14 @@ def parsed(arguments):
 
 @contextmanager
 def measuring(arguments):
-    """Yield the options, with faiss on its best BLAS, the kernels compiled, and everything held to one thread."""
+    """Yield the options, with faiss on its best BLAS and everything held to one thread."""
     options = parsed(arguments)
     restart_with_best_blas()
     conditions = machine.description()
     print(f"\n{arguments.prog}: {arguments.description.splitlines()[0]}")
-    print(f"{conditions['processor']}; kernels for {INSTRUCTION_SET}; faiss on {conditions['blas']}", flush=True)
+    print(f"{conditions['processor']}; kernels for {INSTRUCTION_SET.name}; faiss on {conditions['blas']}", flush=True)
     if options.tiny:
         print("The data is tiny, so the figures mean nothing.")
-    compile_kernels()
     with held_to(1):
         rows = np.random.default_rng(0).random((TINY_ROWS, 64), np.float32)
         pair(rows)[1].search(rows[:1], K)  # so that no figure includes the loading of plugins

@@ -23,8 +23,8 @@ class Jobs:
         self._indexes = {}
 
     def warm_up(self, metric):
-        """Compile every kernel, and load all else that a first index loads."""
-        import_module("adaptive_index.engine").compile_kernels()
+        """Load all that a first index loads. Before 0.4 that means compiling."""
+        getattr(import_module("adaptive_index.engine"), "compile_kernels", lambda: None)()
         self.build("adaptive", np.random.default_rng(0).random(REHEARSAL_SHAPE, np.float32), metric)
 
     def build(self, ordering, base, metric):

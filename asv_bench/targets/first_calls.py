@@ -23,7 +23,7 @@ AVX2_LARGE_K_TARGET_ON_FEWER_ROWS = 0.8
 
 
 def target_of(job, name, rows):
-    targets = TARGETS.get(INSTRUCTION_SET)
+    targets = TARGETS.get(INSTRUCTION_SET.name)
     if name not in EMBEDDINGS or targets is None or rows > ROWS:
         return None
     if targets is AVX2_TARGETS and (job.queries, job.k) == LARGE_K_JOB and rows < ROWS:

@@ -20,7 +20,6 @@ import numpy as np
 from common import PEER_QUERIES, K, measuring, median_seconds, parser, per_query, show, show_ratio
 
 import adaptive_index.faiss as swap
-from adaptive_index.engine import compile_kernels
 from adaptive_index.harness.timing import seconds
 
 REQUESTS, COLD_REQUESTS, ROWS_AT_ONCE = 600, 200, 20
@@ -83,7 +82,6 @@ def private_bytes():
 
 def start_mapped(path, queries):
     """Return the seconds to the first answer, and the private bytes before mapping and after all requests."""
-    compile_kernels()
     before, opened = private_bytes(), []
     first = seconds(lambda: opened.append(swap.read_index(path, faiss.IO_FLAG_MMAP)))
     (index,) = opened
@@ -104,23 +102,14 @@ def restart(service):
 def start_unprepared(path, queries):
     index = swap.read_index(path)
     times, is_prepared = request_times(index, queries), index.is_prepared
-    compile_kernels()  # or the compiler would outlive this process, and slow what is timed next
     return times, is_prepared
 
 
 def first_requests(service):
-    """From a file with no layout, so that compiling and preparing both happen beside the requests."""
-    arguments = start_unprepared, service.file(layout=False), service.queries[:REQUESTS]
-    with TemporaryDirectory() as empty:
-        caches = {"kernels cached": {}}
-        if not service.options.tiny:  # compiling cannot be made tiny
-            caches["fresh install"] = {"NUMBA_CACHE_DIR": empty}
-        for state, cache in caches.items():
-            times, prepared = in_new_process(*arguments, **cache)
-            detail = (
-                f"median {np.median(times):.4f}, all {times.sum():.1f}; {'' if prepared else 'not '}prepared by then"
-            )
-            service.show(f"{state}: seconds for the slowest of {len(times)} requests", times.max(), 1, detail)
+    """From a file with no layout, so that preparing happens beside the requests."""
+    times, prepared = in_new_process(start_unprepared, service.file(layout=False), service.queries[:REQUESTS])
+    detail = f"median {np.median(times):.4f}, all {times.sum():.1f}; {'' if prepared else 'not '}prepared by then"
+    service.show(f"seconds for the slowest of the first {len(times)} requests", times.max(), 1, detail)
 
 
 def ingest(service):
@@ -191,7 +180,6 @@ def serve_cold(path, queries):
             times.extend(request_times(index, [query]))
         return np.array(times), process_figure("io", "read_bytes") - read
 
-    compile_kernels()
     evict(path, path.stat().st_size)
     index = swap.read_index(path, faiss.IO_FLAG_MMAP)
     rows = index._store.rows()

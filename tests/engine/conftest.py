@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from adaptive_index.engine.kernels.groups import PLAIN_KERNELS, PRODUCT_KERNELS
-from adaptive_index.engine.kernels.primitives.structs import annotations_of
+from adaptive_index.engine.runtime.library import ENTRY_POINTS
 from adaptive_index.engine.tuning import Cost
+from tests import libraries
 from tests.engine import support
 
 
@@ -33,12 +33,9 @@ def keeping_to_bytes(tune):
     tune(multiplying_floats=Cost(1e4, 0))
 
 
-@pytest.fixture
-def uncompiled(monkeypatch):
-    """Send every search down the numpy path."""
-    for group in (PLAIN_KERNELS, PRODUCT_KERNELS):
-        monkeypatch.setattr(group, "loaded", False)
-    monkeypatch.setattr("adaptive_index.engine.Engine._get_plain_kernels", lambda *_: False)
+@pytest.fixture(scope="session")
+def primitive_kernels():
+    libraries.load("primitives")
 
 
 @pytest.fixture
@@ -46,14 +43,14 @@ def watch(monkeypatch):
     """Return a function that watches a kernel. It returns a list, which gains `note(arguments)` after each call."""
 
     def start(kernel, note=lambda arguments: True):
-        notes, entry_point, names = [], kernel.entry_point, annotations_of(kernel.function)
+        notes, entry_point, names = [], ENTRY_POINTS[kernel.__name__], libraries.parameters_of(kernel.__name__)
 
         def call(*arguments):
             result = entry_point(*arguments)
             notes.append(note(SimpleNamespace(**dict(zip(names, arguments, strict=True)))))
             return result
 
-        monkeypatch.setattr(kernel, "entry_point", call)
+        monkeypatch.setitem(ENTRY_POINTS, kernel.__name__, call)
         return notes
 
     return start

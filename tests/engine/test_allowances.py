@@ -4,8 +4,6 @@ A case is rows, queries and the one row that the first query must find. The radi
 so the bound is tested where it is tightest.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -178,5 +176,5 @@ def test_the_allowance_is_needed_and_enough(name, cases, settings, monkeypatch):
     assert not any(losses(cases, **settings))
     nothing = 1e-300 if name == "rotating" else 0.0  # there zero also says that the basis has no remainders
     for module in (front, basis):
-        monkeypatch.setattr(module, "allowances", lambda *sizes: replace(allowances(*sizes), **{name: nothing}))
+        monkeypatch.setattr(module, "allowances", lambda *sizes: allowances(*sizes).changed(**{name: nothing}))
     assert any(losses(cases, **settings))

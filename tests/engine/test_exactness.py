@@ -33,21 +33,6 @@ def test_the_plain_scan_is_exact(shape, dtype, metric):
 
 @pruned_metrics
 @every_shape
-@pytest.mark.usefixtures("uncompiled")
-def test_the_numpy_scan_is_exact(shape, dtype, metric, monkeypatch):
-    monkeypatch.setattr("adaptive_index.engine.scans.uncompiled._CELLS", 2**13)
-    rows, queries = draw(1, 900, 37, shape, dtype)
-    engine = engine_for(rows, metric)
-    radius = oracle.nearest(rows, queries[:1], 40, metric)[0][0, -1]
-    for allowed in (None, np.arange(900) % 3 > 0):
-        for k in (1, 7, 1000):
-            assert_exact(engine, rows, queries, k, metric, allowed=allowed)
-        found = engine.range_search(rows, queries, radius, 1, allowed)
-        assert same_bits(found, oracle.within(rows, queries, radius, metric, allowed))
-
-
-@pruned_metrics
-@every_shape
 @pytest.mark.parametrize("rotation", ["pca", None])
 @pytest.mark.parametrize("d", [37, 70])
 @pytest.mark.usefixtures("small_blocks", "never_giving_up")

@@ -18,15 +18,10 @@ COSTS = Tuning(
     refining=Cost(20, 0),
     verifying=Cost(50, 0),
     transcendental=Cost(400, 0),
-    uncompiled_streaming=Cost(95, 0),
-    uncompiled_multiplying=Cost(5, 0),
-    uncompiled_scoring=Cost(500, 0),
     preparing=Cost(1000, 0),
     rotating=1,
     finding_axes=1,
     preparing_at_all=0,
-    compiling_plain=1e9,
-    compiling_patience=1e7,
     column_read=1,
     pruned_query=0,
     fewest_rows=100,
@@ -100,15 +95,6 @@ def test_a_rotation_costs_for_each_row_and_its_axes_only_when_all_rows_are_built
     assert rotating.preparing_cost(200, ROWS) == 200 * (1000 + D**2)
     assert rotating.preparing_cost(ROWS, ROWS) == ROWS * (1000 + D**2) + D**3
     assert planner_for(Kind.L1, "pca").preparing_cost(ROWS, ROWS) == ROWS * 1000
-
-
-def test_the_compiler_starts_once_numpy_has_taken_long_and_is_awaited_only_by_a_call_that_repays_it():
-    planner = planner_for()
-    assert planner.when_to_compile(1, ROWS, 1, spent=0) == When.NOT_YET
-    assert planner.when_to_compile(1, ROWS, 1, spent=9e6) == When.IN_BACKGROUND
-    assert planner.when_to_compile(1, ROWS, 1, spent=1e15) == When.IN_BACKGROUND
-    assert planner.when_to_compile(20_000, ROWS, 1, spent=0) == When.IN_BACKGROUND
-    assert planner.when_to_compile(30_000, ROWS, 1, spent=0) == When.NOW
 
 
 def test_a_call_waits_for_preparing_only_if_it_repays_it_and_a_first_call_starts_nothing_else():

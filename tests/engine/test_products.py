@@ -1,18 +1,18 @@
 """The primitives that differ by instruction set, at their extremes, against plain numpy."""
 
-import os
-
 import numpy as np
 import pytest
 
-from adaptive_index.engine.kernels.primitives import lookups, products, simd
-from adaptive_index.engine.kernels.primitives.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, ROW_BIAS
-from adaptive_index.engine.kernels.primitives.views import Floats, IntMatrix, Ints, UnsignedBytes, UnsignedShorts
-from adaptive_index.engine.runtime.processor import INSTRUCTION_SET
-from tests.engine.kernel_cache import new_kernel_group
+from adaptive_index.engine.kernels.language import (
+    HAS_SHORT_SUMS,
+    INSTRUCTION_SET,
+    LARGEST_QUERY_CODE,
+)
+from tests.engine.kernels import primitives
 
 RNG = np.random.default_rng
-kernel = new_kernel_group(__file__)
+ROW_BIAS = 128 if INSTRUCTION_SET.name.startswith("avx") else 0
+pytestmark = pytest.mark.usefixtures("primitive_kernels")
 
 
 def extremes(seed, largest, dtype=np.int8):
@@ -30,49 +30,10 @@ def words(values):
     return values.reshape(-1).view(np.int32)
 
 
-@kernel
-def each_product(row_words: Ints, query_words: Ints, out: IntMatrix) -> None:
-    rows, query = simd.load(row_words, 0, 64), simd.load(query_words, 0, 64)
-    start, zeros = simd.repeat(np.int32(1000), 64), simd.repeat(np.int32(0), 64)
-    simd.store(out[0], 0, products.whole_sums(products.partial_products(zeros, products.as_factors(rows), query)))
-    simd.store(out[1], 0, products.byte_squares(start, rows))
-    simd.store(out[2], 0, products.weighted_pairs(rows, query))
-    simd.store(out[3], 0, products.pair_products(start, rows, query))
-
-
 def results(rows, query):
     out = np.empty((4, 64), np.int32)
-    each_product(words(rows), words(query), out)
+    primitives.each_product(words(rows), words(query), out)
     return out
-
-
-@kernel
-def sum_products(rows: Ints, query: Ints, out: Ints) -> None:
-    """The products of 16 rows with one query, word by word, from a start that cancels the bias."""
-    zeros = simd.repeat(np.int32(0))
-    start = products.negated_total(products.partial_products(zeros, products.as_factors(zeros), simd.load(query, 0)))
-    sums = simd.repeat(start)
-    for word in range(16):
-        sums = products.accumulate(sums, products.as_factors(simd.load(rows, 16 * word)), query[word])
-    simd.store(out, 0, products.whole_sums(sums))
-
-
-@kernel
-def look_up(table: UnsignedBytes, line: UnsignedBytes, out: UnsignedBytes) -> None:
-    low, high = lookups.look_up(simd.load(table, 0), simd.load(line, 0, 64))
-    simd.store(out, 0, low)
-    simd.store(out, 64, high)
-
-
-@kernel
-def widen_float16(bits: UnsignedShorts, out: Floats) -> None:
-    for start in range(0, len(bits), 16):
-        simd.store(out, start, simd.from_float16(simd.load(bits, start)))
-
-
-@pytest.mark.skipif("EXPECTED_INSTRUCTION_SET" not in os.environ, reason="set by the make targets for other processors")
-def test_the_instruction_set_is_the_one_asked_for():
-    assert os.environ["EXPECTED_INSTRUCTION_SET"] == INSTRUCTION_SET
 
 
 @pytest.mark.parametrize("seed", range(1, 7))
@@ -106,19 +67,19 @@ def test_partial_sums_may_wrap_on_the_way_and_end_at_their_limit(sign):
     rows[:, 1::2] *= -1
     expected = np.einsum("wrb,wb->r", rows.astype(int), query.astype(int))
     assert np.abs(expected).min() > 64_000
-    sum_products(words(rows), words(query), found := np.empty(16, np.int32))
+    primitives.sum_products(words(rows), words(query), found := np.empty(16, np.int32))
     np.testing.assert_array_equal(found, expected)
 
 
 def test_both_halves_of_every_byte_are_looked_up():
     table, found = RNG(0).permutation(256)[:16].astype(np.uint8), np.empty(128, np.uint8)
     for line in RNG(1).permutation(256).astype(np.uint8).reshape(4, 64):
-        look_up(table, line, found)
+        primitives.look_up(table, line, found)
         np.testing.assert_array_equal(found, table[np.r_[line & 15, line >> 4]])
 
 
 def test_every_float16_is_widened_to_its_own_value():
     bits, found = np.arange(2**16).astype(np.uint16), np.empty(2**16, np.float32)
-    widen_float16(bits, found)
+    primitives.widen_float16(bits, found)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(found, bits.view(np.float16).astype(np.float32))

@@ -138,8 +138,8 @@ SHORT_OF_ROOM = """
         from adaptive_index.engine.tuning import TUNING
         from adaptive_index.flat import scans
 
-        # Each search asks for a build, on two threads, and the compiler is never started.
-        tuning = TUNING._replace(background_share=0, thread_handover=1, compiling_patience=1e18)
+        # Each search asks for a build, on two threads.
+        tuning = TUNING._replace(background_share=0, thread_handover=1)
         scans.Engine = partial(Engine, tuning=tuning)
         faiss.omp_set_num_threads(2)
         rng = np.random.default_rng(0)
@@ -155,7 +155,7 @@ SHORT_OF_ROOM = """
 
 
 @linux_only
-def test_searches_go_on_with_no_room_to_load_kernels_start_threads_or_prepare():
+def test_searches_go_on_with_no_room_to_start_threads_or_prepare():
     code = """
         for megabytes in range(8, 200, 8):
             with spare(megabytes):

@@ -26,7 +26,7 @@ class FallBack:
 sys.meta_path.insert(0, FallBack())
 """
 COMPARE = ["-m", "adaptive_index.cli", "compare", "digits", "--queries", "4", "--backends", "faiss-flat"]
-AVX2 = {"avx2", "fma"}
+AVX2 = {"avx2", "fma3"}
 AVX512 = AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
 
 

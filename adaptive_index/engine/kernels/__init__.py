@@ -1,5 +1,5 @@
-"""All of the engine's compiled code. It imports nothing from the rest, so the kernel cache depends on it alone.
+"""All of the engine's compiled code. From outside it imports only `runtime.library`, which the compiler stands in for.
 
-`primitives` is what the kernels are written in. `stages` has the parts of a search, `scans` joins them into the kernels
-that Python calls, and `building` has those that prepare a layout.
+`language` and `arguments` are what the kernels are written in. `stages` has the parts of a search, `scans` joins them
+into the kernels that Python calls, and `building` has those that prepare a layout.
 """

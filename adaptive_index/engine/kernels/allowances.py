@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from .primitives.structs import Struct
+from .arguments import Struct
 
 FLOAT32_ROUNDING = 2.0**-24
 # A vector is rounded to whole numbers before it is rotated, with a step that makes it one to two times this long.

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ..runtime.compiling import inlined
-from .primitives import simd
-from .primitives.simd import LANES
+from .language import LANES, inlined, simd
 
 LARGEST_CODE = 127
 LEAST_STEP = 2.0**-60
@@ -15,7 +13,6 @@ WIDEST_PRODUCT = (2**31 - 1) // LARGEST_CODE**2
 STRETCH = 64
 LONGEST_ROW_HALF, LONGEST_QUERY_HALF = 220, 148
 _ROUNDING_OF_A_HALF = 0.51 * (STRETCH / 2) ** 0.5
-_first_halves = simd.constant([1, 1, 0, 0] * 4)
 
 
 @inlined
@@ -26,7 +23,7 @@ def step_for_halves(values: np.ndarray, size: int, longest: float) -> float:
         squares = simd.repeat(np.float32(0))
         for j in range(start, min(start + STRETCH, size), LANES):
             squares = simd.multiply_add(simd.load(values, j), simd.load(values, j), squares)
-        first = squares * _first_halves()
+        first = squares * simd.first_halves()
         largest = max(largest, simd.total(first), simd.total(squares - first))
     return np.sqrt(largest) / (longest - _ROUNDING_OF_A_HALF)
 

@@ -6,12 +6,9 @@ Invariant: no row of the answer lies beyond a radius, and every score lies withi
 
 import numpy as np
 
-from ..runtime.compiling import inlined
 from .allowances import Allowances
-from .primitives import simd
-from .primitives.simd import Lanes
-from .primitives.structs import Struct
-from .primitives.views import Longs
+from .arguments import Longs, Struct
+from .language import Lanes, inlined, simd
 from .scoring import INNER_PRODUCT, L1, L2
 
 # Within these limits no float32 square overflows. A row or query beyond them is never filtered by codes or products.

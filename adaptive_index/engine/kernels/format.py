@@ -9,11 +9,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ..runtime.compiling import inlined
-from .primitives import simd
-from .primitives.simd import LANES, Lanes, padded
-from .primitives.structs import Struct
-from .primitives.views import CACHE_LINE, Bytes, FloatMatrix, Floats, Ints, UnsignedBytes, aligned_zeros, viewed_as
+from .arguments import CACHE_LINE, Bytes, FloatMatrix, Floats, Ints, Struct, UnsignedBytes, aligned_zeros
+from .language import LANES, Lanes, inlined, padded, simd, views
 
 STRIP = 128  # slots; one 4-bit column of a strip is a cache line
 WORD = 4  # 8-bit codes that are multiplied at once
@@ -90,7 +87,7 @@ class Segment(Struct):
     ids: Ints  # (slots,): the row's position in the segment, or -1 for a removed row and the spare slots
 
 
-SEGMENT_DTYPES = {name: np.dtype(hint.__metadata__[0]) for name, hint in Segment.__annotations__.items()}
+SEGMENT_DTYPES = {name: np.dtype(hint.__metadata__[0]) for name, hint in Segment._fields.items()}
 # The arrays with an entry for every slot or more, apart from the ids.
 BULK_FIELDS = ("nibbles", "terms", "codes", "summaries", "lifts")
 
@@ -197,7 +194,7 @@ def code_place(segment: Segment, slot: int, column: int) -> int:
 
 @inlined
 def all_codes(segment: Segment) -> Bytes:
-    return viewed_as(segment.codes, np.int8)
+    return views.viewed_as(segment.codes, np.int8)
 
 
 @inlined
@@ -250,6 +247,6 @@ def upper_half_rounded_up(value: float) -> np.int64:
 @inlined
 def load_summaries(segment: Segment, slot: int) -> tuple[Lanes, Lanes, Lanes]:
     """Return the squares, steps and remainders of 16 slots."""
-    squares, halves = simd.alternate(simd.load(viewed_as(segment.summaries, np.int32), 2 * slot, _SUMMARY_WORDS))
+    squares, halves = simd.alternate(simd.load(views.viewed_as(segment.summaries, np.int32), 2 * slot, _SUMMARY_WORDS))
     steps, remainders = simd.reinterpret(halves << 16, np.float32), simd.reinterpret(halves & -(2**16), np.float32)
     return simd.reinterpret(squares, np.float32), steps, remainders

@@ -4,10 +4,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ..runtime.compiling import inlined, subroutine
-from .primitives import simd
-from .primitives.simd import LANES, Lanes
-from .primitives.views import CACHE_LINE, on_stack, viewed_as
+from .arguments import CACHE_LINE
+from .language import LANES, Lanes, inlined, simd, subroutine, views
 
 # numpy has neither of these, so each is a record with one field.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # the upper half of a float32
@@ -63,7 +61,7 @@ def take_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def _load_and_widen(row: np.ndarray, tag: int, start: int, count: int) -> Lanes:
     """Return 16 values as float32. Those after the first `count` are not read, and may be any number."""
     if tag in (_FLOAT16, _BFLOAT16):
-        halves = load_some(viewed_as(row, np.uint16), start, count)
+        halves = load_some(views.viewed_as(row, np.uint16), start, count)
         if tag == _FLOAT16:
             return simd.from_float16(halves)
         return simd.reinterpret(simd.convert(halves, np.int32) << 16, np.float32)
@@ -95,14 +93,14 @@ def holds_doubles(rows: Rows) -> bool:
 
 @inlined
 def doubles_of(rows: Rows, row: int) -> np.ndarray:
-    return viewed_as(rows.data[row], np.float64)
+    return views.viewed_as(rows.data[row], np.float64)
 
 
 @inlined
 def floats_of(rows: Rows, row: int, start: int, spare: np.ndarray) -> np.ndarray:
     """Return a row from column `start` on, unless it holds doubles. A narrow one is widened, as far as `spare` goes."""
     if rows.tag == _FLOAT32:
-        return viewed_as(rows.data[row], np.float32)[start:]
+        return views.viewed_as(rows.data[row], np.float32)[start:]
     count = min(rows.d - start, len(spare))
     _widen(rows.data[row], rows.tag, start, count, spare)
     return spare[:count]
@@ -113,7 +111,7 @@ def load_doubles(rows: Rows, row: int, start: int) -> Lanes:
     """Return 16 values of a row of any type, with zeros after its end."""
     if holds_doubles(rows):
         return load_some(doubles_of(rows, row), start, rows.d - start)
-    values = floats_of(rows, row, start, on_stack(LANES, np.float32))
+    values = floats_of(rows, row, start, views.on_stack(LANES, np.float32))
     return simd.convert(load_some(values, 0, rows.d - start), np.float64)
 
 

@@ -1,4 +1,4 @@
-"""The one place where compiled code computes final scores. `scans/uncompiled.py` has its twin in numpy.
+"""The one place where compiled code computes final scores.
 
 Invariant: float64 throughout, coordinate j in partial sum j mod PARTIAL_SUMS, folded by halves, nothing fused. So a
 score's bits depend on the two vectors alone. Lower is better: an inner product is negated.
@@ -9,11 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.compiling import inlined, subroutine
-from .primitives import simd
-from .primitives.simd import Lanes
-from .primitives.structs import Struct
-from .primitives.views import Bools, DoubleMatrix, Doubles, on_stack
+from .arguments import Bools, DoubleMatrix, Doubles, Struct
+from .language import Lanes, inlined, simd, subroutine, views
 from .rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
 
 
@@ -70,7 +67,7 @@ def common_score(rows: Rows, kind: int, query: np.ndarray, row: int) -> float:
     if holds_doubles(rows):
         sums, start = _add_terms(kind, query, doubles_of(rows, row), sums), rows.d
     while start < rows.d:
-        values = floats_of(rows, row, start, on_stack(_WIDENED_AT_ONCE, np.float32))
+        values = floats_of(rows, row, start, views.on_stack(_WIDENED_AT_ONCE, np.float32))
         sums = _add_terms(kind, query[start:], values, sums)
         start += len(values)
     return -simd.total(sums) if kind == INNER_PRODUCT else simd.total(sums)

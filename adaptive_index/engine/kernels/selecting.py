@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ..runtime.compiling import inlined, subroutine
-from .primitives import simd
-from .primitives.simd import LANES
+from .language import LANES, inlined, padded, simd, subroutine
 
 MASK_BITS = 64
 _MOST_HALVINGS = 48
@@ -108,4 +106,4 @@ def list_bits(masks: np.ndarray, size: int, positions: np.ndarray) -> int:
 
 def mask_count(size: int) -> int:
     """Return how many masks to allocate for that many bits."""
-    return simd.padded(-(-size // MASK_BITS))
+    return padded(-(-size // MASK_BITS))

@@ -1,14 +1,12 @@
 """Chooses the coordinates that the pruned scan works in: centred, of unit scale, and rotated where that pays."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..kernels.allowances import allowances
+from ..kernels.arguments import aligned_copy
 from ..kernels.building.projecting import AXIS_UNIT, Basis
 from ..kernels.distance import Geometry
-from ..kernels.primitives.simd import LANES, padded
-from ..kernels.primitives.views import aligned_copy
+from ..kernels.language import LANES, padded
 from ..metric import Metric
 
 ROUTING_COLUMNS = 32
@@ -61,7 +59,7 @@ def in_order(basis: Basis, order: np.ndarray) -> Basis:
         words = axes.reshape(len(axes), -1, LANES).transpose(0, 2, 1).reshape(len(axes) * LANES, -1).copy()
         words[: len(order)] = words[order]
         axes = _as_panels(words)
-    return replace(basis, axes=axes, places=places, routing_columns=places[basis.routing_columns])
+    return basis.changed(axes=axes, places=places, routing_columns=places[basis.routing_columns])
 
 
 def geometry_of(basis: Basis, d: int, metric: Metric) -> Geometry:

@@ -6,7 +6,7 @@ from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely
 from ..kernels.building.quantising import LEAST, MOST, SQUARES, code_columns, code_rows, measure_columns
 from ..kernels.distance import Geometry
 from ..kernels.format import CENTRE, CHUNK, HIGH, LARGEST_TERM, LOW, STRIP, Segment, block_terms
-from ..kernels.primitives.simd import padded
+from ..kernels.language import padded
 from .basis import median_row
 from .clustering import order_into_strips
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
 from ..kernels.distance import LONGEST
 from ..kernels.format import Segment, empty_segment
-from ..kernels.primitives.simd import padded
+from ..kernels.language import padded
 from ..metric import Metric
 from ..ordering import FittedOrdering, OrderingSource
 from ..runtime.blas import with_blas_threads

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..kernels.arguments import aligned_copy
 from ..kernels.building.projecting import Basis
 from ..kernels.distance import Geometry
 from ..kernels.format import Segment, decode, segment_shapes
-from ..kernels.primitives.views import aligned_copy
 from ..kernels.scans.by_columns import ColumnRecord, new_column_record
 from ..kernels.stages.bounded_tile import Span
 from ..kernels.stages.widths import HeadWidths, new_head_widths
@@ -49,7 +49,7 @@ class PlacedSegment:
             positions = np.append(np.cumsum(kept, dtype=np.int32) * kept - 1, np.int32(-1))  # -1 maps to itself
             ids, unindexed = positions[ids], positions[self.unindexed[kept[self.unindexed]]].astype(np.int64)
         removed = self.removed + self.count - count
-        return PlacedSegment(replace(self.segment, ids=ids), first, count, unindexed, removed, self.updated)
+        return PlacedSegment(self.segment.changed(ids=ids), first, count, unindexed, removed, self.updated)
 
     def with_updated(self, positions: np.ndarray) -> "PlacedSegment":
         """Leave the rows at these positions to the plain scan. They are counted in the whole index."""
@@ -58,7 +58,7 @@ class PlacedSegment:
             return self
         is_updated = np.zeros(self.count + 1, np.bool_)  # an id of -1 finds the last flag
         is_updated[own] = True
-        segment = replace(self.segment, ids=np.where(is_updated[self.segment.ids], np.int32(-1), self.segment.ids))
+        segment = self.segment.changed(ids=np.where(is_updated[self.segment.ids], np.int32(-1), self.segment.ids))
         unindexed = np.union1d(self.unindexed, own)
         updated = self.updated + len(unindexed) - len(self.unindexed)
         return replace(self, segment=segment, unindexed=unindexed, updated=updated)
@@ -116,7 +116,7 @@ class Layout:
 
     def copy(self) -> "Layout":
         basis = _copied(self.basis)
-        geometry = replace(self.geometry, routing_columns=basis.routing_columns)
+        geometry = self.geometry.changed(routing_columns=basis.routing_columns)
         segments = tuple(
             replace(placed, segment=_copied(placed.segment), unindexed=placed.unindexed.copy())
             for placed in self.segments
@@ -153,4 +153,4 @@ def shapes_in(basis: Basis, d: int, block_rows: np.ndarray) -> dict[str, tuple[i
 def _copied(struct: Part) -> Part:
     arrays = {name: part for name, part in struct.as_dict().items() if isinstance(part, np.ndarray)}
     copies: dict[str, Any] = {name: aligned_copy(array) for name, array in arrays.items()}
-    return replace(struct, **copies)
+    return struct.changed(**copies)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels.building.projecting import Basis
 from ..kernels.format import BULK_FIELDS, LARGEST_BLOCK, SEGMENT_DTYPES, Segment, place_blocks
-from ..kernels.primitives.simd import LANES, padded
+from ..kernels.language import LANES, padded
 from ..metric import Metric
 from .basis import ROUTING_COLUMNS
 from .prepared import Layout, PlacedSegment, shapes_in

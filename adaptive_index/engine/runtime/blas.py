@@ -90,16 +90,6 @@ def _set_limit(library: Any, count: int) -> None:
     getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
-def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return `left @ right.T`, without BLAS if there is no room for that."""
-    products = np.empty((len(left), len(right)), left.dtype)
-    try:
-        between_forks(_require_working_room)
-    except MemoryError:
-        return np.einsum("ik,jk->ij", left, right, out=products)
-    return between_forks(np.matmul, left, right.T, products)
-
-
 def _require_working_room() -> None:
     """OpenBLAS ends the process if an allocation fails."""
     _allocate_buffer()

@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from ..kernels.arguments import aligned_empty
 from ..kernels.distance import LARGEST_SQUARE
-from ..kernels.primitives.products import SLICE
-from ..kernels.primitives.simd import padded
-from ..kernels.primitives.views import aligned_empty
+from ..kernels.language import SLICE, padded
 from ..kernels.rows import Rows, widened
 from ..kernels.scans.assigning import Targets, assign
 from ..kernels.scans.delivering import Answer

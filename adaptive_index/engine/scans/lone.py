@@ -5,9 +5,9 @@ A scan leaves none of the interpreter in the processor's caches, so here every c
 
 import numpy as np
 
+from ..kernels.arguments import aligned_zeros
 from ..kernels.building.projecting import new_rotating_scratch
-from ..kernels.primitives.simd import padded
-from ..kernels.primitives.views import aligned_zeros
+from ..kernels.language import padded
 from ..kernels.rows import Rows
 from ..kernels.scans.by_columns import Rounds, new_column_orders, new_lone_scratch, scan_by_columns
 from ..kernels.scans.by_sums import new_sums_scratch, scan_by_sums

@@ -5,9 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..kernels.primitives.simd import padded
-from ..kernels.primitives.structs import Struct
-from ..kernels.primitives.views import DoubleMatrix, Longs, aligned_zeros
+from ..kernels.arguments import DoubleMatrix, Longs, Struct, aligned_zeros
+from ..kernels.language import padded
 from ..kernels.rows import Rows
 from ..kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED
 from ..kernels.scans.delivering import (

@@ -1,15 +1,15 @@
-"""The paper's loop, compiled as published: row by row, abandoning a row once it cannot be among the k best."""
+"""The paper's method, as a function and as a backend."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import faiss
 import numpy as np
-from numba import njit
 
 from adaptive_index.engine import Explanation
 from adaptive_index.engine.ordering import FittedOrdering
 from adaptive_index.flat.scans import PADDING
+from adaptive_index.harness.paper.loop import fill_heaps
 from adaptive_index.hooks import ordering_source
 
 SAMPLE_SIZE = 100
@@ -45,52 +45,11 @@ def scan(rows: np.ndarray, queries: np.ndarray, orders: np.ndarray, k: int, aban
     ids = np.full((len(queries), k), -1, np.int64)
     counts = np.zeros(len(queries), np.int64)
     rows, queries = np.require(rows, np.float32, ["C", "A"]), np.asarray(queries, np.float32)
-    ordered_queries = np.take_along_axis(queries, orders, axis=1)
-    _fill_heaps(rows, ordered_queries, orders.astype(np.uint32, order="C"), abandon, distances, ids, counts)
+    ordered_queries = np.ascontiguousarray(np.take_along_axis(queries, orders, axis=1))
+    fill_heaps(rows, ordered_queries, orders.astype(np.uint32, order="C"), abandon, distances, ids, counts)
     ranks = np.lexsort((ids, distances))
     distances[ids < 0] = PADDING
     return Found(np.take_along_axis(distances, ranks, axis=1), np.take_along_axis(ids, ranks, axis=1), counts)
-
-
-@njit(nogil=True)
-def _fill_heaps(
-    rows: np.ndarray,
-    ordered_queries: np.ndarray,
-    orders: np.ndarray,
-    abandon: bool,
-    distances: np.ndarray,
-    ids: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    for query in range(len(orders)):
-        values, columns, count = ordered_queries[query], orders[query], 0
-        worst = distances[query, 0]
-        for row in range(len(rows)):
-            partial = np.float32(0)
-            for step in range(len(columns)):
-                gap = rows[row, columns[step]] - values[step]
-                partial += gap * gap
-                count += 1
-                if abandon and partial > worst:
-                    break
-            if partial < worst:
-                _replace_worst(distances[query], ids[query], partial, row)
-                worst = distances[query, 0]
-        counts[query] = count
-
-
-@njit(nogil=True)
-def _replace_worst(distances: np.ndarray, ids: np.ndarray, distance: np.float32, row: int) -> None:
-    """Sift a row down from the root of a heap that keeps the largest (distance, id) on top."""
-    parent, child = 0, 1
-    while child < len(ids):
-        if child + 1 < len(ids) and (distances[child + 1], ids[child + 1]) > (distances[child], ids[child]):
-            child += 1
-        if distances[child] <= distance:
-            break
-        distances[parent], ids[parent] = distances[child], ids[child]
-        parent, child = child, 2 * child + 1
-    distances[parent], ids[parent] = distance, row
 
 
 class PaperScan:

@@ -4,7 +4,7 @@ import os
 import sys
 
 from adaptive_index.engine import runtime
-from tests.flat.support import Interrupt, wait_until
+from tests.flat.support import Interrupt
 
 # All of the runtime, and the standard library's threads.
 RUNTIME_FILES = (*(name for name in os.listdir(runtime.__path__[0]) if name.endswith(".py")), "threading.py")
@@ -56,18 +56,3 @@ def is_inside(thread, function):
     while frame and frame.f_code.co_name != function:
         frame = frame.f_back
     return frame is not None
-
-
-def is_locked(path):
-    import fcntl
-
-    with open(path) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
-
-
-def wait_for_compilers(cache):
-    wait_until(lambda: not any(map(is_locked, cache.rglob("compiler.lock"))))

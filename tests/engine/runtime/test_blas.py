@@ -4,13 +4,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 from adaptive_index.engine.runtime import blas
-from adaptive_index.engine.runtime.blas import row_products, with_blas_threads
-from tests.engine.runtime.support import interrupt_at_each_step, no_room
+from adaptive_index.engine.runtime.blas import with_blas_threads
+from tests.engine.runtime.support import interrupt_at_each_step
 from tests.flat.support import PATIENCE, posix_only, run_python
 
 
@@ -104,13 +103,6 @@ def test_an_interrupt_at_any_step_leaves_the_blas_limit_as_it_was():
         for step in interrupt_at_each_step(lambda: with_blas_threads(1, int)):
             assert blas_limits() == {2}, step
     assert step > 10
-
-
-def test_products_need_no_blas_where_it_has_no_room(monkeypatch):
-    left, right = np.float32([[1, 2], [3, 4]]), np.float32([[1, 0], [0, 1], [1, 1]])
-    monkeypatch.setattr(blas, "require_room", no_room)
-    monkeypatch.delattr(np, "matmul")
-    assert row_products(left, right).tolist() == [[1, 2, 3], [3, 4, 7]]
 
 
 @posix_only

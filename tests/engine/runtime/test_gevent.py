@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.engine.runtime.support import wait_for_compilers
 from tests.flat.support import PATIENCE, posix_only, run_python
 
 pytest.importorskip("gevent")
@@ -14,12 +13,11 @@ PATCH = """
 # As under `gunicorn --preload`, the index is made and used before the patch.
 LOAD = """
         import sys, threading
-        import faiss, gevent, numba, numpy as np
+        import faiss, gevent, numpy as np
         import adaptive_index as ai
         from adaptive_index.engine.runtime import native, threads
         from adaptive_index.engine.runtime.lock import ReadWriteLock
         from tests import oracle
-        from tests.engine.runtime import sample_kernels
 
         faiss.omp_set_num_threads(2)
         rows = np.random.default_rng(0).random((20_000, 8), "f")
@@ -65,18 +63,11 @@ SERVE = """
         gevent.spawn(task.cancel)
         task.wait()
         threads.BackgroundTask(until_cancelled)  # for the exit to end
-
-        # The compiler is another process.
-        numba.config.CACHE_DIR = sys.argv[1]
-        del type(sample_kernels.double).compile
-        group = sample_kernels.new_group()
-        assert group.wait() and group.is_cached()
-        print(group.kernels[0](21))
+        print("done")
 """
 
 
 @posix_only
 @pytest.mark.parametrize("start", [PATCH + LOAD, LOAD + PATCH], ids=["patched first", "imported first"])
-def test_searches_locks_background_work_and_compiling(start, tmp_path):
-    assert run_python(start + SERVE, tmp_path, timeout=PATIENCE) == "42\n"
-    wait_for_compilers(tmp_path)
+def test_searches_locks_and_background_work(start):
+    assert run_python(start + SERVE, timeout=PATIENCE) == "done\n"

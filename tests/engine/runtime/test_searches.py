@@ -69,7 +69,7 @@ def flushing_to_zero():
 
 @pytest.mark.skipif(not FLUSH_BITS or platform.libc_ver()[0] != "glibc", reason="sets the mode through glibc")
 @pytest.mark.parametrize("metric", KINDS)
-@pytest.mark.parametrize("path", ["numpy", "plain", "pruned", "pruned, prepared before"])
+@pytest.mark.parametrize("path", ["plain", "pruned", "pruned, prepared before"])
 @pytest.mark.parametrize("offset", [1e-35, 0])
 def test_flush_to_zero_changes_no_bit_and_is_left_on(request, metric, path, offset):
     rows = (offset + 1e-38 * ROWS.astype(np.float64)).astype(np.float32)
@@ -78,8 +78,6 @@ def test_flush_to_zero_changes_no_bit_and_is_left_on(request, metric, path, offs
     radius = nearest[0][0, -1]
     within = oracle.within(rows, queries[:2], radius, metric)
     request.getfixturevalue("new_pool")  # new threads inherit the mode
-    if path == "numpy":
-        request.getfixturevalue("uncompiled")
     if path == "pruned, prepared before":
         engine.prepare(rows, 1)
     with flushing_to_zero():

@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
-from ..groups import BUILDING_KERNELS
-from ..primitives import simd
-from ..primitives.simd import LANES
-from ..primitives.views import FloatMatrix, Floats, Longs
+from ..arguments import FloatMatrix, Floats, Longs
+from ..language import LANES, inlined, kernel, simd, subroutine
 from ..selecting import count_up_to, cutoff, pad
 
 _SAMPLE = 256
@@ -21,7 +18,7 @@ def split(points: np.ndarray, ids: np.ndarray, multiple: int, smallest: int) -> 
     return _split_again_and_again(points, ids, multiple, smallest, vectors, keys, spare, ends)
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def _split_again_and_again(
     points: FloatMatrix,
     ids: Longs,

@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import ROTATED_LENGTH
+from ..arguments import Doubles, FloatMatrix, Floats, IntMatrix, Longs, Struct, aligned_zeros
 from ..distance import LONGEST
-from ..groups import BUILDING_KERNELS
-from ..primitives import products, simd
-from ..primitives.products import SLICE
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import Doubles, FloatMatrix, Floats, IntMatrix, Longs, aligned_zeros
+from ..language import LANES, SLICE, Lanes, inlined, kernel, padded, products, simd, subroutine
 from ..rows import Rows, as_rows, load_doubles
 
 AXIS_UNIT = 2.0**-15  # axes are stored in 16 bits
@@ -90,7 +85,7 @@ def centre_query(basis: Basis, query: np.ndarray, centred: np.ndarray) -> float:
     return length if usable else np.nan
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def _subtract(basis: Basis, rows: Rows, centre: Floats, offsets: FloatMatrix, squares: Floats) -> None:
     for row in range(len(offsets)):
         sums = simd.repeat(np.float32(0))
@@ -102,7 +97,7 @@ def _subtract(basis: Basis, rows: Rows, centre: Floats, offsets: FloatMatrix, sq
         squares[row] = simd.total(sums)
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def _rotate_precisely(basis: Basis, vectors: FloatMatrix, points: FloatMatrix, scratch: RotatingScratch) -> None:
     rotate_precisely(basis, vectors, points, scratch)
 
@@ -127,7 +122,7 @@ def rotate_precisely(basis: Basis, vectors: np.ndarray, points: np.ndarray, scra
                 simd.store(points[first + i], j, both)
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def _rotate_roughly(
     basis: Basis, vectors: FloatMatrix, points: FloatMatrix, squares: Floats, errors: Floats, scratch: RotatingScratch
 ) -> None:

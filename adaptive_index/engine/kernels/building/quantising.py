@@ -4,8 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined
 from ..allowances import FLOAT32_ROUNDING
+from ..arguments import CACHE_LINE, Bytes, FloatMatrix, Floats, Longs
 from ..coding import LONGEST_ROW_HALF, round_to_bytes
 from ..distance import Geometry, add_gaps, as_distance, longest_distance
 from ..format import (
@@ -22,17 +22,14 @@ from ..format import (
     strips_of,
     upper_half_rounded_up,
 )
-from ..groups import BUILDING_KERNELS
-from ..primitives import simd
-from ..primitives.simd import LANES, Lanes
-from ..primitives.views import CACHE_LINE, Bytes, FloatMatrix, Floats, Longs
+from ..language import LANES, Lanes, inlined, kernel, simd
 from ..stages.panels import row_step
 
 LEAST, MOST, SQUARES = range(3)
 _UPPER_LEVELS, _UPPER_EDGES = tuple(LEVELS[8:].tolist()), tuple(EDGES[8:-1].tolist())
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def measure_columns(points: FloatMatrix, weights: Floats, found: FloatMatrix) -> None:
     """Find each column's least and greatest value, and add its weighted squares to `found[SQUARES]`."""
     for row in range(len(points)):
@@ -45,7 +42,7 @@ def measure_columns(points: FloatMatrix, weights: Floats, found: FloatMatrix) ->
             )
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def code_rows(
     segment: Segment,
     geometry: Geometry,
@@ -107,7 +104,7 @@ def _cells(values: Lanes, spreads: Lanes) -> tuple[Lanes, Lanes]:
     return simd.if_positive(values, codes + 8, codes * -1 + 7), errors
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def code_columns(
     segment: Segment,
     number: int,

@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined
+from ..arguments import DoubleMatrix, FloatMatrix, Floats
 from ..distance import LARGEST_SQUARE
-from ..groups import PRODUCT_KERNELS
-from ..primitives import simd
-from ..primitives.products import SLICE
-from ..primitives.simd import LANES, Lanes
-from ..primitives.views import DoubleMatrix, FloatMatrix, Floats, on_stack
+from ..language import LANES, SLICE, Lanes, inlined, kernel, simd, views
 from ..rows import Rows, load_some
 from ..scoring import INNER_PRODUCT, L2, common_score
 from ..stages.panels import GROUP, multiply_floats, store_words
@@ -33,7 +29,7 @@ class Targets(NamedTuple):
     margin_per_square: float
 
 
-@PRODUCT_KERNELS.kernel
+@kernel
 def assign(
     rows: Rows,
     kind: int,
@@ -44,7 +40,11 @@ def assign(
     answer: Answer,
 ) -> None:
     """Answer at least FEWEST_QUERIES queries, which are padded to four columns. `panel` and `wide` are scratch."""
-    squares, leads, winners = on_stack(SLICE, np.float32), on_stack(SLICE, np.float32), on_stack(SLICE, np.float32)
+    squares, leads, winners = (
+        views.on_stack(SLICE, np.float32),
+        views.on_stack(SLICE, np.float32),
+        views.on_stack(SLICE, np.float32),
+    )
     for start in range(0, len(queries), SLICE):
         first = min(start, len(queries) - SLICE)  # the last slice overlaps the one before
         _pack_queries(queries[first:], targets.centre, panel, squares)

@@ -4,14 +4,10 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Doubles, FloatMatrix, Longs, Struct, UnsignedShorts
 from ..distance import VISIT, is_unlimited
 from ..format import STRIP
-from ..groups import LONE_KERNELS
-from ..primitives.atomics import fetch_add
-from ..primitives.simd import padded
-from ..primitives.structs import Struct
-from ..primitives.views import Doubles, FloatMatrix, Longs, UnsignedShorts
+from ..language import atomics, inlined, kernel, padded, subroutine
 from ..rows import prefetch_floats
 from ..scoring import Problem
 from ..stages.collecting import READ, REFINED, Collector, must_stop
@@ -84,7 +80,7 @@ def new_column_orders(queries: int, columns: int) -> ColumnOrders:
     return ColumnOrders(np.empty((queries, columns), np.uint16), np.empty(2 * columns), np.empty(2 * columns, np.int64))
 
 
-@LONE_KERNELS.kernel
+@kernel
 def order_columns(scores: FloatMatrix, places: Longs, found: ColumnOrders) -> None:
     """Order the columns by falling score. The result is a permutation whatever the scores hold."""
     for query in range(len(scores)):
@@ -97,7 +93,7 @@ def order_columns(scores: FloatMatrix, places: Longs, found: ColumnOrders) -> No
             found.orders[query, place] = found.columns[start + place]
 
 
-@LONE_KERNELS.kernel
+@kernel
 def scan_by_columns(
     problem: Problem,
     target: Target,
@@ -180,8 +176,8 @@ def _make_visits(
                 cost = codes // 2 + count * (geometry.width + _SURVIVOR_OVERHEAD)
                 _note_outcome(record, cost > rows * target.allowed_share * (geometry.width + _ROW_OVERHEAD) + rows * 16)
             read, refined = read + codes, refined + count
-    fetch_add(collector.counters, READ, read)
-    fetch_add(collector.counters, REFINED, refined)
+    atomics.fetch_add(collector.counters, READ, read)
+    atomics.fetch_add(collector.counters, REFINED, refined)
 
 
 @inlined

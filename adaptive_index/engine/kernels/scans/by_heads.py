@@ -4,13 +4,10 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Longs, Struct, UnsignedShorts
 from ..distance import VISIT, set_radius
 from ..format import CHUNK
-from ..groups import BATCH_KERNELS
-from ..primitives.atomics import fetch_add
-from ..primitives.structs import Struct
-from ..primitives.views import Longs, UnsignedShorts
+from ..language import atomics, inlined, kernel, subroutine
 from ..rows import prefetch_floats
 from ..scoring import Problem
 from ..stages.collecting import READ, REFINED, Collector, must_stop
@@ -82,7 +79,7 @@ def new_batch_scratch(blocks: int, rows: int, width: int, queries: int) -> Batch
     )
 
 
-@BATCH_KERNELS.kernel
+@kernel
 def scan_by_heads(
     problem: Problem,
     target: Target,
@@ -142,7 +139,7 @@ def _seed_visitors(
             visit, keys, masks = visits[some[member]], members.keys[member], members.masks[0]
             seed(target, projected, collector, number, visit, keys, masks, scratch.survivors, scratch.visiting)
     if waiting:
-        fetch_add(collector.counters, READ, waiting * width * segment.blocks[number].rows)
+        atomics.fetch_add(collector.counters, READ, waiting * width * segment.blocks[number].rows)
 
 
 @inlined
@@ -178,7 +175,7 @@ def _filter_members(
         first_row = min(first_row, max(first_slot_of(target, visit.query) - block.first_slot, 0))
         columns += width
     filter_by_head(segment, geometry, number, first_row, count, scratch.head, members)
-    fetch_add(collector.counters, READ, columns * (block.rows - first_row))
+    atomics.fetch_add(collector.counters, READ, columns * (block.rows - first_row))
 
 
 @subroutine
@@ -199,7 +196,7 @@ def _finish_members(
         masks, listed = scratch.members.masks[first + i], scratch.survivors[ends[i] :]
         ends[i + 1] = ends[i] + list_survivors(target, number, visits[some[i]].query, masks, listed)
     survivors = scratch.survivors[: ends[len(some)]]
-    fetch_add(collector.counters, REFINED, len(survivors))
+    atomics.fetch_add(collector.counters, REFINED, len(survivors))
     prefetch_survivors(target, number, survivors)
     for i in range(len(some)):
         if i + 1 < len(some) and ends[i + 2] > ends[i + 1]:

@@ -4,13 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined
 from ..allowances import Allowances
+from ..arguments import Bools, Longs, Struct
 from ..coding import WIDEST_PRODUCT
-from ..groups import PRODUCT_KERNELS
-from ..primitives.atomics import fetch_add, is_raised
-from ..primitives.structs import Struct
-from ..primitives.views import Bools, Longs
+from ..language import atomics, inlined, kernel
 from ..scoring import Problem
 from ..stages.bounded_tile import BoundedTile, Span, new_bounded_tile, pick_candidates
 from ..stages.centring import CentredQueries, centre_queries, choose_centres, new_centred_queries
@@ -72,7 +69,7 @@ def new_product_scratch(d: int) -> ProductScratch:
     return ProductScratch(new_rounded_tile(d), new_float_tile(d), new_bounded_tile(GROUP), new_candidates())
 
 
-@PRODUCT_KERNELS.kernel
+@kernel
 def begin_product(
     problem: Problem, members: Longs, span: Span, allow: Allowances, takes_floats: bool, batch: ProductBatch
 ) -> None:
@@ -84,7 +81,7 @@ def begin_product(
     batch.taken[0], batch.takes_floats[0], batch.ends_early[0] = 0, takes_floats, False
 
 
-@PRODUCT_KERNELS.kernel
+@kernel
 def scan_by_product(
     problem: Problem,
     members: Longs,
@@ -105,7 +102,7 @@ def scan_by_product(
         while start < stop:
             if must_stop(problem, collector):
                 return
-            by_bytes = not is_raised(batch.takes_floats, 0)
+            by_bytes = not atomics.is_raised(batch.takes_floats, 0)
             size = min(scratch.rounded.most_rows if by_bytes else scratch.packed.most_rows, stop - start)
             tile = Span(start, start + size, span.ids)
             wasted = _scan_tile(problem, members, tile, allow, by_bytes, batch, collector, scratch)
@@ -116,10 +113,10 @@ def scan_by_product(
                 batch.takes_floats[0] = True
         if wasted_by_floats > patience.with_floats * pairs:
             batch.ends_early[0] = True
-        if is_raised(batch.ends_early, 0):
+        if atomics.is_raised(batch.ends_early, 0):
             break
         task = tiling.first_task + next_task(share, batch.taken, 0)
-    fetch_add(collector.counters, READ, pairs * problem.rows.d)
+    atomics.fetch_add(collector.counters, READ, pairs * problem.rows.d)
 
 
 @inlined

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
-from ..groups import PLAIN_KERNELS
-from ..primitives.atomics import fetch_add
-from ..primitives.simd import padded
-from ..primitives.structs import Struct
-from ..primitives.views import Floats, Longs, aligned_zeros
+from ..arguments import Floats, Longs, Struct, aligned_zeros
+from ..language import atomics, inlined, kernel, padded, subroutine
 from ..scoring import Problem
 from ..stages.bounded_tile import LARGEST_TILE, BoundedTile, QueryScale, Span, new_bounded_tile, pick_candidates, row_at
 from ..stages.collecting import READ, VERIFIED, Candidates, Collector, must_stop, new_candidates
@@ -31,7 +27,7 @@ def new_sums_scratch(d: int) -> SumsScratch:
     return SumsScratch(new_bounded_tile(1), new_candidates(), narrowed, widened)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def scan_by_sums(
     problem: Problem, members: Longs, span: Span, allow: Allowances, collector: Collector, scratch: SumsScratch
 ) -> None:
@@ -54,14 +50,14 @@ def sum_span(
             length = narrow_query(rows, kind, problem.queries[query], scratch.narrowed)
             if np.isnan(length):
                 count = _score_all(problem, query, some, candidates)
-                fetch_add(collector.counters, VERIFIED, count)
+                atomics.fetch_add(collector.counters, VERIFIED, count)
             else:
                 bound_by_sums(rows, kind, some, scratch.narrowed, length, allow, scratch.widened, tile)
                 scale, threshold = QueryScale(1.0, 0.0, 0.0, 0.0), collector.thresholds[query]
                 count = pick_candidates(tile, 0, some, scale, threshold, collector.k, candidates)
             if count:
                 deliver(problem, collector, query, candidates, count)
-    fetch_add(collector.counters, READ, len(members) * (span.stop - span.start) * rows.d)
+    atomics.fetch_add(collector.counters, READ, len(members) * (span.stop - span.start) * rows.d)
 
 
 @inlined

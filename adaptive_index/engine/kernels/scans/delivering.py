@@ -4,12 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
-from ..groups import PLAIN_KERNELS
-from ..primitives import simd
-from ..primitives.atomics import fetch_add
-from ..primitives.simd import LANES
-from ..primitives.views import Bools, DoubleMatrix, Doubles, FloatMatrix, LongMatrix, Longs, viewed_as
+from ..arguments import Bools, DoubleMatrix, Doubles, FloatMatrix, LongMatrix, Longs
+from ..language import LANES, atomics, inlined, kernel, simd, subroutine, views
 from ..rows import load_some
 from ..scoring import Problem
 from ..stages.collecting import (
@@ -53,7 +49,7 @@ class Share(NamedTuple):
 @inlined
 def next_task(share: Share, taken: np.ndarray, index: int) -> int:
     """A thread starts with the task of its own number, and then takes others as it comes free."""
-    return share.threads + fetch_add(taken, index, 1)
+    return share.threads + atomics.fetch_add(taken, index, 1)
 
 
 @inlined
@@ -61,7 +57,7 @@ def own_part(share: Share, count: int) -> range:
     return range(count * share.thread // share.threads, count * (share.thread + 1) // share.threads)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def begin(given: FloatMatrix, queries: DoubleMatrix, threshold: float, collector: Collector) -> None:
     begin_queries(given, queries, threshold, collector)
 
@@ -79,7 +75,7 @@ def begin_queries(given: FloatMatrix, queries: DoubleMatrix, threshold: float, c
         collector.counters[counter] = 0
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def forget(collector: Collector, flags: Bools) -> None:
     """Drop what the flagged queries have found, so that no row enters twice. Their thresholds still hold."""
     for query in range(len(flags)):
@@ -113,19 +109,19 @@ def deliver(problem: Problem, collector: Collector, query: int, candidates: Cand
         if is_crowded(collector, query):
             verified = _verify_up_to(problem, collector, query, np.inf)
             wasted += max(verified - keep_answer(collector, query), 0)
-            fetch_add(collector.counters, VERIFIED, verified)
+            atomics.fetch_add(collector.counters, VERIFIED, verified)
     release(collector, query)
     return wasted
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def estimate_kth_scores(collector: Collector, estimates: Doubles) -> None:
     for query in range(len(estimates)):
         tighten(collector, query, 0)
         estimates[query] = likely_kth_score(collector, query)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def choose_by_window(collector: Collector, counts: Longs, shift: int, starts: Longs, share: Share) -> None:
     """Choose the candidates that will most likely need verifying, and sort them into windows of 2^shift rows."""
     for query in own_part(share, len(counts)):
@@ -133,11 +129,11 @@ def choose_by_window(collector: Collector, counts: Longs, shift: int, starts: Lo
         choose(collector, query, likely_kth_score(collector, query))
         count = counts[query] = collector.reservoirs[query].chosen
         # Their bounds are about to be replaced, and so give room for sorting.
-        sort_into_windows(collector.rows[query], count, shift, starts, viewed_as(collector.lows[query], np.int64))
-        fetch_add(collector.counters, VERIFIED, count)
+        sort_into_windows(collector.rows[query], count, shift, starts, views.viewed_as(collector.lows[query], np.int64))
+        atomics.fetch_add(collector.counters, VERIFIED, count)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def verify_windows(
     problem: Problem, collector: Collector, counts: Longs, shift: int, windows: int, cursors: Longs, share: Share
 ) -> None:
@@ -148,7 +144,7 @@ def verify_windows(
         verify_in_row_order(problem, collector.rows, collector.lows, collector.highs, counts, cursors, start, stop)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def conclude(problem: Problem, collector: Collector, answer: Answer, share: Share) -> None:
     conclude_queries(problem, collector, answer, share)
 
@@ -171,7 +167,7 @@ def conclude_queries(problem: Problem, collector: Collector, answer: Answer, sha
             keep_answer(collector, query)
         if collector.k:
             _write(collector, query, answer)
-    fetch_add(collector.counters, VERIFIED, verified)
+    atomics.fetch_add(collector.counters, VERIFIED, verified)
 
 
 @inlined

@@ -3,10 +3,8 @@
 import numpy as np
 
 from ..allowances import Allowances
-from ..groups import PLAIN_KERNELS
-from ..primitives.simd import padded
-from ..primitives.structs import Struct
-from ..primitives.views import Bools, DoubleMatrix, FloatMatrix, LongMatrix, Longs, aligned_zeros
+from ..arguments import Bools, DoubleMatrix, FloatMatrix, LongMatrix, Longs, Struct, aligned_zeros
+from ..language import kernel, padded
 from ..rows import Rows, StoredBytes, tag_of
 from ..scoring import Problem, Scoring
 from ..stages.bounded_tile import Span
@@ -38,7 +36,7 @@ def new_direct_search(
     return DirectSearch(d, tag_of(dtype), sign, scoring, allow, query, members, stop, *scratch)
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def search_span(
     data: StoredBytes,
     start: int,

@@ -4,16 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Bools, DoubleMatrix, Doubles, FloatMatrix, Floats, Longs, Struct, aligned_empty, aligned_zeros
 from ..building.projecting import Basis, RotatingScratch, centre_query, rotate_precisely
 from ..distance import Geometry, open_visit, set_radius
 from ..format import Segment, prefetch_slot
-from ..groups import BUILDING_KERNELS
-from ..primitives import simd
-from ..primitives.atomics import fetch_add
-from ..primitives.simd import LANES, padded
-from ..primitives.structs import Struct
-from ..primitives.views import Bools, DoubleMatrix, Doubles, FloatMatrix, Floats, Longs, aligned_empty, aligned_zeros
+from ..language import LANES, atomics, inlined, kernel, padded, simd, subroutine
 from ..scoring import Problem, score
 from ..selecting import cutoff, list_bits, mark_up_to, pad, rough_cutoff
 from ..stages.collecting import (
@@ -91,7 +86,7 @@ def new_projected_queries(queries: int, d: int, width: int) -> ProjectedQueries:
     )
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def project_queries(
     basis: Basis,
     queries: DoubleMatrix,
@@ -139,7 +134,7 @@ def route_queries(
         route(target.segment, target.geometry, point, length, threshold, first, quota, scratch.nearness, plan, query)
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def route_round(
     target: Target,
     projected: ProjectedQueries,
@@ -154,7 +149,7 @@ def route_round(
     route_queries(target, projected, collector, queries, is_first, quota, share, plan, scratch)
 
 
-@BUILDING_KERNELS.kernel
+@kernel
 def list_round(plan: Plan, queries: int, blocks: int, threads: int) -> int:
     return list_tasks(plan, queries, blocks, threads)
 
@@ -234,7 +229,7 @@ def seed(
         count = refine(segment, geometry, number, visit, coded, seeds, len(seeds), 0, scratch.refining, candidates)
         pad(candidates.highs, count)
         lower_threshold(collector, query, cutoff(candidates.highs, count, LARGEST_SCORE, collector.k, collector.k))
-        fetch_add(collector.counters, REFINED, len(seeds))
+        atomics.fetch_add(collector.counters, REFINED, len(seeds))
     set_radius(geometry, collector.thresholds[query], visit)
 
 
@@ -293,7 +288,7 @@ def visit_copies(
             row = target.first_row + target.segment.ids[slot]
             if found == 0:
                 shared = score(problem.rows, problem.scoring, problem.queries[query], row)
-                fetch_add(collector.counters, VERIFIED, 1)
+                atomics.fetch_add(collector.counters, VERIFIED, 1)
             if not shared <= collector.thresholds[query] or 0 < collector.k <= found:
                 break
             candidates.lows[count], candidates.highs[count], candidates.rows[count] = shared, shared, row

@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
-from ..primitives import simd
-from ..primitives.simd import LANES
-from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, Longs, UnsignedShorts, aligned_zeros
+from ..arguments import FloatMatrix, Floats, Longs, Struct, UnsignedShorts, aligned_zeros
+from ..language import LANES, inlined, simd, subroutine
 from ..selecting import list_bits, mark_up_to, mask_count, pad, rough_cutoff
 from .collecting import MOST_CANDIDATES, Candidates
 

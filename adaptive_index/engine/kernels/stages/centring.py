@@ -4,8 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
+from ..arguments import DoubleMatrix, Doubles, FloatMatrix, Floats, Struct, aligned_zeros
 from ..distance import (
     LARGEST_SQUARE,
     ignores_query_length,
@@ -13,10 +13,7 @@ from ..distance import (
     product_query_terms,
     product_row_terms,
 )
-from ..primitives import simd
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import DoubleMatrix, Doubles, FloatMatrix, Floats, aligned_zeros
+from ..language import LANES, Lanes, inlined, padded, simd, subroutine
 from ..rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
 from ..scoring import Problem
 from .bounded_tile import Span, row_at

@@ -9,12 +9,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
-from ..primitives.atomics import fetch_add, is_raised, try_lock, unlock, yield_processor
-from ..primitives.products import HAS_SHORT_SUMS
-from ..primitives.simd import LANES, padded
-from ..primitives.structs import Struct
-from ..primitives.views import DoubleMatrix, Doubles, LongMatrix, Longs, aligned_empty
+from ..arguments import DoubleMatrix, Doubles, LongMatrix, Longs, Struct, aligned_empty
+from ..language import HAS_SHORT_SUMS, LANES, atomics, inlined, padded, subroutine
 from ..scoring import Problem
 from ..selecting import cutoff, pad
 from .sorting import HIT, HitArray, shell_sort
@@ -95,22 +91,22 @@ def empty(collector: Collector, query: int) -> None:
 
 @inlined
 def must_stop(problem: Problem, collector: Collector) -> bool:
-    return is_raised(problem.stop, 0) or collector.counters[HITS] > len(collector.hits)
+    return atomics.is_raised(problem.stop, 0) or collector.counters[HITS] > len(collector.hits)
 
 
 @inlined
 def lock(collector: Collector, query: int, stop: np.ndarray) -> bool:
     """Return False if the scan was stopped first."""
-    while not try_lock(collector.locks, query):
-        if is_raised(stop, 0):
+    while not atomics.try_lock(collector.locks, query):
+        if atomics.is_raised(stop, 0):
             return False
-        yield_processor()
+        atomics.yield_processor()
     return True
 
 
 @inlined
 def release(collector: Collector, query: int) -> None:
-    unlock(collector.locks, query)
+    atomics.unlock(collector.locks, query)
 
 
 @inlined
@@ -204,7 +200,7 @@ def keep_answer(collector: Collector, query: int) -> int:
     reservoir, scores, rows = collector.reservoirs[query], collector.lows[query], collector.rows[query]
     count = reservoir.count
     if collector.k == 0:
-        first = fetch_add(collector.counters, HITS, count)
+        first = atomics.fetch_add(collector.counters, HITS, count)
         for i in range(min(count, len(collector.hits) - first)):
             hit = collector.hits[first + i]
             hit.query, hit.row, hit.score = query, rows[i], scores[i]

@@ -6,13 +6,10 @@ cheaper than another pass. Sums saturate, which only lowers the bound.
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import CACHE_LINE, Floats, Ints, Longs, Struct, UnsignedShorts, aligned_empty
 from ..distance import Geometry, is_euclidean
 from ..format import STRIP, Segment, column_start, strips_of, terms_start
-from ..primitives import lookups, products, simd
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import CACHE_LINE, Floats, Ints, Longs, UnsignedShorts, aligned_empty, on_stack
+from ..language import LANES, Lanes, inlined, lookups, padded, products, simd, subroutine, views
 from ..selecting import mask_count
 from .tables import CELLS, TABLES_AT_ONCE, Pricing, Tables, TableTuning, choose_pricing, make_tables, new_tables
 
@@ -112,7 +109,7 @@ def _prefetch_terms(segment: Segment, block: np.record, strip: int) -> None:
 
 @subroutine
 def prefetch_first_pass(segment: Segment, number: int, order: np.ndarray, tuning: ColumnTuning) -> None:
-    lines, block = on_stack(PASS, np.int64), segment.blocks[number]
+    lines, block = views.on_stack(PASS, np.int64), segment.blocks[number]
     _prefetch_columns(segment.columns[number], order, 0)
     _locate(segment, block, order, 0, lines)
     for strip in range(min(strips_of(block), tuning.strips_ahead)):
@@ -139,7 +136,7 @@ def filter_by_columns(
         width = min(width, tuning.seeding_columns)
         radius = np.sqrt((block.mean_square + visit.square) * (1 if is_euclidean(geometry.kind) else width))
     pricing = choose_pricing(geometry, block, visit, radius, tuning.tables)
-    limit, lines, next_lines = pricing.limit, on_stack(PASS, np.int64), on_stack(PASS, np.int64)
+    limit, lines, next_lines = pricing.limit, views.on_stack(PASS, np.int64), views.on_stack(PASS, np.int64)
     for strip in range(count):
         active[strip] = strip
     _locate(segment, block, order, 0, lines)

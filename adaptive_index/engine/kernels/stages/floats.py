@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
-from ..primitives import simd
-from ..primitives.products import SLICE
-from ..primitives.simd import LANES, padded
-from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, aligned_zeros
+from ..arguments import FloatMatrix, Floats, Struct, aligned_zeros
+from ..language import LANES, SLICE, inlined, padded, simd, subroutine
 from ..rows import Rows
 from .bounded_tile import BoundedTile, QueryScale, Span, row_at
 from .centring import CentredQueries, centre_row

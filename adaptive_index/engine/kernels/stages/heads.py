@@ -9,7 +9,7 @@ Both sides are divided by the row's step, in whose units the errors of coding ar
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs, Struct, aligned_empty
 from ..coding import longest_row_codes
 from ..distance import Geometry, remainder_length
 from ..format import (
@@ -25,11 +25,7 @@ from ..format import (
     prefetch_column,
     prefetch_summaries,
 )
-from ..primitives import products, simd
-from ..primitives.products import SLICE
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs, aligned_empty, viewed_as
+from ..language import LANES, SLICE, Lanes, inlined, padded, products, simd, subroutine, views
 from ..selecting import MASK_BITS, mask_count
 from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
 
@@ -82,7 +78,7 @@ def new_head_queries(queries: int, rows: int, width: int) -> HeadQueries:
 @subroutine
 def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, width: int, head: Head) -> None:
     """Fill the head with the block's rows from `first` on, and prefetch those that follow."""
-    block, allow, words = segment.blocks[number], geometry.allow, viewed_as(segment.codes, np.int32)
+    block, allow, words = segment.blocks[number], geometry.allow, views.viewed_as(segment.codes, np.int32)
     for row in range(0, MASK_BITS, LANES):
         slot = block.first_slot + first + row
         prefetch_summaries(segment, slot + MASK_BITS)
@@ -179,11 +175,13 @@ def _row_numbers(head: Head, place: int, width: int) -> tuple[Lanes, Lanes, Lane
 def _test(rows: tuple[Lanes, Lanes, Lanes], row: int, queries: HeadQueries, member: int, sums: Lanes) -> None:
     """Only the product with the inverse step can overflow, and then it outweighs the others."""
     terms, remainders, inverse_steps = rows
-    factors = viewed_as(queries.factors, np.float32)[_FACTORS * member :]
+    factors = views.viewed_as(queries.factors, np.float32)[_FACTORS * member :]
     bounds = simd.multiply_add(simd.convert(sums, np.float32), factors[_BY_PRODUCT], terms)
     bounds = simd.multiply_add(remainders, factors[_BY_REMAINDER], bounds)
     bounds = simd.multiply_add(inverse_steps, factors[_BY_INVERSE], bounds)
-    simd.store_not_above(viewed_as(queries.masks, np.uint8), member * 8 * _MASKS + (row >> 3), bounds, factors[_LIMIT])
+    simd.store_not_above(
+        views.viewed_as(queries.masks, np.uint8), member * 8 * _MASKS + (row >> 3), bounds, factors[_LIMIT]
+    )
 
 
 @subroutine

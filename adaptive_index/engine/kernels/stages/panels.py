@@ -6,14 +6,10 @@ word of all its rows, and then the second, and so on, so that one load serves ma
 
 import numpy as np
 
-from ...runtime.compiling import inlined
+from ..arguments import IntMatrix, Struct, aligned_empty, aligned_zeros
 from ..coding import LARGEST_CODE, LEAST_STEP, LONGEST_QUERY_HALF, STRETCH, round_to_bytes, step_for_halves
 from ..format import WORD
-from ..primitives import products, simd
-from ..primitives.products import HAS_SHORT_SUMS, LARGEST_QUERY_CODE, SLICE
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import IntMatrix, aligned_empty, aligned_zeros, viewed_as
+from ..language import HAS_SHORT_SUMS, LANES, LARGEST_QUERY_CODE, SLICE, Lanes, inlined, padded, products, simd, views
 
 GROUP = 6  # queries
 # Short sums are widened after each stretch. Others never need to be.
@@ -58,7 +54,7 @@ def code_query(values: np.ndarray, size: int, largest: float, coded: CodedQuerie
     least = max(largest / LARGEST_QUERY_CODE, LEAST_STEP)
     step = np.float32(max(least, step_for_halves(values, size, LONGEST_QUERY_HALF)) if HAS_SHORT_SUMS else least)
     words, count = coded.words[member], (size + WORD - 1) // WORD
-    errors, _ = round_to_bytes(values, size, step, viewed_as(words, np.int8))
+    errors, _ = round_to_bytes(values, size, step, views.viewed_as(words, np.int8))
     zero_codes = products.as_factors(simd.repeat(np.int32(0)))
     for start in range(0, count, _WORDS_SUMMED):
         sums, stop = simd.repeat(np.int32(0)), min(start + _WORDS_SUMMED, count)

@@ -8,14 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Floats, Ints, Struct, aligned_zeros
 from ..coding import LEAST_STEP, longest_row_codes
 from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
 from ..format import BAND, LAST_BAND, Segment, all_codes, band_width, code_place, from_upper_half, prefetch_slot
-from ..primitives import products, simd
-from ..primitives.simd import LANES, padded
-from ..primitives.structs import Struct
-from ..primitives.views import Floats, Ints, aligned_zeros
+from ..language import LANES, Lanes, inlined, padded, products, simd, subroutine
 from .collecting import Candidates
 
 _PAIRS = 2 * LANES  # columns that are multiplied at once
@@ -92,7 +89,7 @@ def _add_band(segment: Segment, slot: int, start: int, words: np.ndarray, sums: 
 
 
 @inlined
-def _add_pairs(sums: simd.Lanes, codes: simd.Lanes, words: simd.Lanes) -> simd.Lanes:
+def _add_pairs(sums: Lanes, codes: Lanes, words: Lanes) -> Lanes:
     return products.pair_products(sums, simd.reinterpret(simd.convert(codes, np.int16), np.int32), words)
 
 

@@ -7,15 +7,11 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
+from ..arguments import FloatMatrix, Floats, IntMatrix, Struct, aligned_zeros
 from ..coding import LONGEST_ROW_HALF, round_to_bytes
 from ..format import WORD
-from ..primitives import simd
-from ..primitives.products import HAS_SHORT_SUMS, SLICE
-from ..primitives.simd import LANES, Lanes, padded
-from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, IntMatrix, aligned_zeros, on_stack, viewed_as
+from ..language import HAS_SHORT_SUMS, LANES, SLICE, Lanes, inlined, padded, simd, subroutine, views
 from ..rows import Rows, prefetch_row, rows_ahead
 from .bounded_tile import LARGEST_TILE, BoundedTile, QueryScale, Span, row_at
 from .centring import CentredQueries, centre_row
@@ -91,7 +87,7 @@ def round_tile(
             rounded.least_terms[place], tile.widths[place], tile.steps[place] = term - margin, 2 * margin, step
         for word in range(0, words, 4):
             store_codes(
-                rounded.panel, first, word, simd.load_transposed(viewed_as(rounded.codes, np.int32), word, words)
+                rounded.panel, first, word, simd.load_transposed(views.viewed_as(rounded.codes, np.int32), word, words)
             )
     return np.sqrt(np.float64(worst_error)), np.sqrt(np.float64(longest))
 
@@ -127,7 +123,7 @@ def bound_by_bytes(
     tile: BoundedTile,
 ) -> None:
     """Set the tile's lows for a group of `count` queries from `first` on. `extremes` are what `round_tile` returned."""
-    factors = on_stack(_FACTORS, np.float32)
+    factors = views.on_stack(_FACTORS, np.float32)
     for i in range(GROUP):
         member = first + min(i, count - 1)
         factors[2 * i] = -2 * queries.scales[member, _STEP]

@@ -8,13 +8,10 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Floats, Longs, Struct, UnsignedShorts
 from ..distance import Geometry, add_gaps, box_limit
 from ..format import CENTRE, HIGH, LOW, Segment
-from ..primitives import simd
-from ..primitives.simd import LANES, padded
-from ..primitives.structs import Struct
-from ..primitives.views import Floats, Longs, UnsignedShorts
+from ..language import LANES, inlined, padded, simd, subroutine
 from ..selecting import count_up_to, cutoff
 
 MOST_QUERIES = 2**16

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
-from ..groups import PLAIN_KERNELS
-from ..primitives.views import Doubles, Longs, on_stack
+from ..arguments import Doubles, Longs
+from ..language import inlined, kernel, subroutine, views
 
 HIT = np.dtype([("query", np.int64), ("row", np.int64), ("score", np.float64)])
 HitArray = Annotated[np.ndarray, HIT, 1]
@@ -50,7 +49,7 @@ def sort_answer(scores: np.ndarray, rows: np.ndarray, count: int) -> int:
     if not 0 < scale < np.inf:
         shell_sort(scores, rows, 0, count)
         return 0
-    ends = on_stack(_MOST_BUCKETS, np.int64)
+    ends = views.on_stack(_MOST_BUCKETS, np.int64)
     for bucket in range(buckets):
         ends[bucket] = 0
     for i in range(count):
@@ -89,7 +88,7 @@ def sort_into_windows(rows: np.ndarray, count: int, shift: int, starts: np.ndarr
         starts[spare[i] >> shift] += 1
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def group_hits(hits: HitArray, sign: float, ends: Longs, scores: Doubles, ids: Longs) -> bool:
     """Write the hits query by query, and where each query's end. Return whether the ids of every query ascend."""
     for i in range(len(hits)):
@@ -107,7 +106,7 @@ def group_hits(hits: HitArray, sign: float, ends: Longs, scores: Doubles, ids: L
     return descents == 0
 
 
-@PLAIN_KERNELS.kernel
+@kernel
 def sort_hits_by_digit(hits: HitArray, shift: int, starts: Longs, target: HitArray) -> None:
     """One stable pass of a radix sort by row. `starts` holds zeros, as many as a digit has values."""
     mask = len(starts) - 1

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
 from ..allowances import Allowances
 from ..distance import LARGEST_SQUARE, add_direct_terms, direct_bounds, has_bounds
-from ..primitives import simd
-from ..primitives.simd import LANES, Lanes
+from ..language import LANES, Lanes, inlined, simd, subroutine
 from ..rows import Rows, floats_of, holds_doubles, prefetch_row, rows_ahead
 from ..scoring import INNER_PRODUCT, L1, L2
 from .bounded_tile import BoundedTile, Span, row_at

@@ -14,13 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import FloatMatrix, Floats, Ints, Struct, UnsignedBytes, aligned_empty
 from ..distance import Geometry, add_gaps, as_sum, is_euclidean
 from ..format import EDGES, LARGEST_TERM, LEVELS
-from ..primitives import simd
-from ..primitives.simd import LANES, Lanes
-from ..primitives.structs import Struct
-from ..primitives.views import FloatMatrix, Floats, Ints, UnsignedBytes, aligned_empty
+from ..language import LANES, Lanes, inlined, simd, subroutine
 
 TABLES_AT_ONCE = LANES  # their columns lie side by side in the lanes
 CELLS = len(LEVELS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..language import inlined, subroutine
 from ..rows import prefetch_bytes, prefetch_row, rows_ahead
 from ..scoring import Problem, score
 

@@ -6,14 +6,11 @@ visits. This affects speed alone, so threads share it with no lock.
 
 import numpy as np
 
-from ...runtime.compiling import inlined, subroutine
+from ..arguments import Floats, Longs, Struct
 from ..format import CHUNK
-from ..primitives import simd
-from ..primitives.products import RELATIVE_SPEED
-from ..primitives.simd import LANES
-from ..primitives.structs import Struct
-from ..primitives.views import Floats, Longs, on_stack
+from ..language import INSTRUCTION_SET, LANES, inlined, simd, subroutine, views
 
+_BYTE_SPEED = INSTRUCTION_SET.byte_speed
 _CLASSES = 48
 _TRUSTED_SAMPLES = 8
 _MOST_GROUPS = 8  # that count in one sample; a larger step would overshoot
@@ -49,7 +46,7 @@ def width_class(visit: np.record, block: np.record) -> int:
 
 @subroutine
 def sort_by_class(visits: np.ndarray, block: np.record, sequence: np.ndarray) -> None:
-    starts = on_stack(_CLASSES, np.int64)
+    starts = views.on_stack(_CLASSES, np.int64)
     for number in range(_CLASSES):
         starts[number] = 0
     for i in range(len(visits)):
@@ -97,7 +94,7 @@ def learn_width(
     tuning: WidthTuning,
 ) -> None:
     """Move a class's width towards that at which needless survivors take their share of the time."""
-    refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_cost * RELATIVE_SPEED
+    refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_cost * _BYTE_SPEED
     share = refining / (width + tuning.test_columns)
     # The less of a distance the head's later columns hold, the fewer survivors more columns would rule out.
     wanted = min(max(tuning.survivor_share / later, _LEAST_SHARE), _MOST_SHARE)

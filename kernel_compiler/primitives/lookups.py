@@ -6,20 +6,20 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ...runtime.processor import FEATURES, INSTRUCTION_SET
+from adaptive_index.engine.kernels.language import INSTRUCTION_SET
+
 from .products import emit_cast
 from .simd import I8, I16, emit_call, emit_join, emit_shuffle, emit_split
 from .views import Definition
 
-_HAS_VBMI = INSTRUCTION_SET.startswith("avx512") and "+avx512vbmi" in FEATURES
 # The instruction, and the bytes that it takes at once.
 _INSTRUCTION, _BYTES = {
     "avx2": ("llvm.x86.avx2.pshuf.b", 32),
     "avx-vnni": ("llvm.x86.avx2.pshuf.b", 32),
     "avx512": ("llvm.x86.avx512.pshuf.b.512", 64),
-    "avx512-vnni": ("llvm.x86.avx512.permvar.qi.512" if _HAS_VBMI else "llvm.x86.avx512.pshuf.b.512", 64),
+    "avx512-vnni": ("llvm.x86.avx512.pshuf.b.512", 64),
     "sdot": ("llvm.aarch64.neon.tbl1.v16i8", 16),
-}.get(INSTRUCTION_SET, ("", 0))
+}.get(INSTRUCTION_SET.name, ("", 0))
 
 
 def _each(vector: Any, value: int) -> Any:
@@ -40,9 +40,7 @@ def _look_up(builder: Any, table: Any, codes: Any) -> Any:
     if not _INSTRUCTION:
         return _by_halving(builder, table, codes)
     repeated = emit_shuffle(builder, [i % 16 for i in range(_BYTES)], table)
-    if "permvar" not in _INSTRUCTION:  # that one reads six bits, and the repeats make the upper two harmless
-        codes = builder.and_(codes, _each(codes, 15))
-    parts = emit_split(builder, codes, _BYTES)
+    parts = emit_split(builder, builder.and_(codes, _each(codes, 15)), _BYTES)
     return emit_join(builder, [emit_call(builder, _INSTRUCTION, part.type, repeated, part) for part in parts])
 
 

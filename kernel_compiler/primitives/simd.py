@@ -13,20 +13,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ...runtime.processor import FEATURES, INSTRUCTION_SET, REGISTER_LANES
-from .views import I64, Definition, emit_address
+from adaptive_index.engine.kernels.language import INSTRUCTION_SET, LANES
 
-LANES = 16  # the length of a vector, where none is given
+from .views import I64, Definition, emit_address
 
 I1, I8, I16, I32 = (ir.IntType(bits) for bits in (1, 8, 16, 32))
 
-Lanes = Any  # the annotation of a vector
-
 _with_literals = intrinsic(prefer_literal=True)
-
-
-def padded(count: int, multiple: int = LANES) -> int:
-    return -(-count // multiple) * multiple
 
 
 class Vector(types.Type):
@@ -199,7 +192,7 @@ def store_not_above(typing: Any, bytes_: Any, offset: Any, vector: Any, limit: A
     """Store the bits of `not_above`. A register at a time is cheaper than joining them first."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        lanes, start = max(REGISTER_LANES, 8), values[1]
+        lanes, start = max(INSTRUCTION_SET.lanes, 8), values[1]
         sides = _operands(context, builder, signature.args[2:], values[2:])
         for left, right in zip(*(emit_split(builder, side, lanes) for side in sides), strict=True):
             bits = builder.bitcast(builder.not_(_compare(builder, ">", left, right)), ir.IntType(lanes))
@@ -232,13 +225,14 @@ def repeat(typing: Any, scalar: Any, lanes: Any = LANES) -> Definition:
     )
 
 
-def constant(values: Sequence[float]) -> Any:
+def _known_vector(values: Sequence[float]) -> Any:
     """Make an operation that returns these numbers as a float32 vector."""
     vector = Vector(types.float32, len(values))
     return intrinsic(lambda typing: (vector(), lambda context, *_: context.get_value_type(vector)(list(values))))
 
 
-lane_numbers = constant(range(LANES))
+lane_numbers = _known_vector(range(LANES))
+first_halves = _known_vector([1, 1, 0, 0] * 4)  # marks the first two of each four lanes
 
 
 @intrinsic
@@ -311,10 +305,10 @@ def from_float16(typing: Any, bits: Any) -> Definition:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats, words = context.get_value_type(signature.return_type), ir.VectorType(I32, bits.lanes)
-        if "+f16c" in FEATURES or "+avx512f" in FEATURES or INSTRUCTION_SET == "sdot":
+        if INSTRUCTION_SET.name != "generic":
             return builder.fpext(builder.bitcast(values[0], ir.VectorType(ir.HalfType(), bits.lanes)), floats)
 
-        # LLVM would call a library that numba does not link. A product with 2^112 corrects the exponent.
+        # LLVM would call a library that is not linked. A product with 2^112 corrects the exponent.
         def each(number: int) -> Any:
             return words([number] * bits.lanes)
 

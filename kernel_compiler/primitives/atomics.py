@@ -1,11 +1,12 @@
 """What threads inside kernels share: counters, flags and locks, each an element of a view."""
 
-import sys
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+
+from adaptive_index.engine.runtime.library import SYSTEM
 
 from .simd import I32, emit_call
 from .views import I64, Definition, emit_address
@@ -58,6 +59,6 @@ def yield_processor(typing: Any) -> Definition:
     """Let another thread run. With more threads than cores, it may be the one that holds a lock."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        return emit_call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
+        return emit_call(builder, "SwitchToThread" if SYSTEM == "win32" else "sched_yield", I32)
 
     return types.int32(), generate

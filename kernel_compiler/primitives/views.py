@@ -1,70 +1,32 @@
 """How a kernel sees a numpy array: as a view, which is an address and a shape.
 
 A view is C-contiguous. It takes `v[i]`, `v[i, j]`, `v[start:stop]`, `len(v)` and `v.shape`. Unlike numba's own arrays
-it has no strides and no negative indices, which would cost time both to compile and to run. Under NUMBA_BOUNDSCHECK=1
-every access is checked.
+it has no strides and no negative indices, which would cost time both to compile and to run. A build that checks
+bounds checks every access.
 """
 
-import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 from llvmlite import ir
 from numba import config, from_dtype, types
 from numba.core import cgutils
 from numba.extending import (
-    NativeValue,
     intrinsic,
     lower_builtin,
     make_attribute_wrapper,
     models,
     register_model,
     type_callable,
-    unbox,
 )
 
-# The annotations from which a kernel takes its types.
-Bools = Annotated[np.ndarray, np.bool_, 1]
-Bytes = Annotated[np.ndarray, np.int8, 1]
-UnsignedBytes = Annotated[np.ndarray, np.uint8, 1]
-UnsignedShorts = Annotated[np.ndarray, np.uint16, 1]
-Ints = Annotated[np.ndarray, np.int32, 1]
-Longs = Annotated[np.ndarray, np.int64, 1]
-Floats = Annotated[np.ndarray, np.float32, 1]
-Doubles = Annotated[np.ndarray, np.float64, 1]
-IntMatrix = Annotated[np.ndarray, np.int32, 2]
-LongMatrix = Annotated[np.ndarray, np.int64, 2]
-FloatMatrix = Annotated[np.ndarray, np.float32, 2]
-DoubleMatrix = Annotated[np.ndarray, np.float64, 2]
+from adaptive_index.engine.kernels.arguments import CACHE_LINE
 
 # What an intrinsic returns to numba: a signature and a code generator.
 Definition = tuple[Any, Callable[..., Any]]
 I64 = ir.IntType(64)
-CACHE_LINE = 64
-
-
-def aligned_empty(shape: int | tuple[int, ...], dtype: Any, allocate: Callable[..., Any] = np.empty) -> np.ndarray:
-    """Return an array that starts on a cache line. Its pages cost nothing until they are used."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    raw = allocate(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
-
-
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-    return aligned_empty(shape, dtype, np.zeros)
-
-
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
-
-
-def require_array(array: np.ndarray, dtype: Any, dimensions: int, name: str) -> None:
-    if array.dtype != dtype or array.ndim != dimensions or not array.flags.c_contiguous:
-        raise TypeError(f"{name} must be a contiguous {dimensions}-D array of {np.dtype(dtype)}")
 
 
 class View(types.Type):
@@ -115,15 +77,6 @@ def emit_address(context: Any, builder: Any, view: View, value: Any, offset: Any
         _emit_check(context, builder, offset, count, _emit_product(builder, _emit_shape(builder, value)))
     first = builder.bitcast(builder.extract_value(value, 0), context.get_data_type(view.dtype).as_pointer())
     return builder.gep(first, [offset])
-
-
-@unbox(View)
-def _unbox_view(view: View, array: Any, boxing: Any) -> Any:
-    kind = types.Array(view.dtype, view.ndim, "C")
-    native = boxing.unbox(kind, array)
-    fields = boxing.context.make_array(kind)(boxing.context, boxing.builder, native.value)
-    shape = cgutils.unpack_tuple(boxing.builder, fields.shape)
-    return NativeValue(emit_view(boxing.context, boxing.builder, view, fields.data, shape), native.is_error)
 
 
 def _item_type(view: Any, index: Any) -> Any:

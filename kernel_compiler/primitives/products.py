@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ...runtime.processor import INSTRUCTION_SET
+from adaptive_index.engine.kernels.language import HAS_SHORT_SUMS, INSTRUCTION_SET
+
 from .simd import (
     I8,
     I16,
@@ -26,21 +27,11 @@ from .simd import (
 )
 from .views import Definition
 
-_X86 = INSTRUCTION_SET in ("avx2", "avx-vnni", "avx512", "avx512-vnni")
-_VNNI = INSTRUCTION_SET in ("avx-vnni", "avx512-vnni")
-# The lanes of one product instruction.
-_LANES = {"avx512-vnni": 16, "avx512": 16, "avx-vnni": 8, "avx2": 8}.get(INSTRUCTION_SET, 4)
-
+_X86 = INSTRUCTION_SET.name.startswith("avx")
+_VNNI = INSTRUCTION_SET.name.endswith("vnni")
+_LANES = INSTRUCTION_SET.lanes  # of one product instruction
 # x86 multiplies unsigned bytes by signed ones, so there the rows' codes are multiplied with this added.
-ROW_BIAS = 128 if _X86 else 0
-# Whether `partial_products` sums in two 16-bit halves a word: one for bytes 0 and 1, the other for bytes 2 and 3.
-HAS_SHORT_SUMS = _X86 and not _VNNI
-# The largest magnitude of a query's byte. Without VNNI, x86 would saturate beyond it.
-LARGEST_QUERY_CODE = 63 if HAS_SHORT_SUMS else 127
-# The rows that are multiplied at once. Six vectors of this many sums fill most of the registers.
-SLICE = 64 if _LANES == 16 else 16
-# How fast codes are multiplied, beside AVX-512 with VNNI.
-RELATIVE_SPEED = _LANES / 16 * (1.0 if _VNNI or INSTRUCTION_SET == "sdot" else 0.6 if _X86 else 0.25)
+_ROW_BIAS = 128 if _X86 else 0
 
 
 def emit_cast(builder: Any, words: Any, element: Any) -> Any:
@@ -78,7 +69,7 @@ def _byte_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     rows, query = emit_cast(builder, rows, I8), emit_cast(builder, query, I8)
     if _VNNI:
         return emit_call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}", sums.type, sums, rows, query)
-    if INSTRUCTION_SET == "sdot":
+    if INSTRUCTION_SET.name == "sdot":
         return emit_call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, rows, query)
     return builder.add(sums, _add_halves(builder, _multiply_pairs(builder, rows, query)))
 
@@ -129,8 +120,8 @@ def _pair_products(builder: Any, sums: Any, a: Any, b: Any) -> Any:
     return builder.add(sums, _multiply_pairs(builder, emit_cast(builder, a, I16), emit_cast(builder, b, I16)))
 
 
-# as_factors(rows): codes as the product below takes them, plus ROW_BIAS.
-as_factors = lanewise(lambda builder, rows: builder.xor(rows, _each_byte(rows, -ROW_BIAS)))
+# as_factors(rows): codes as the product below takes them, plus their bias.
+as_factors = lanewise(lambda builder, rows: builder.xor(rows, _each_byte(rows, -_ROW_BIAS)))
 # partial_products(sums, factors, query): each sum gains the dot product of its four bytes and the query's. The sums
 # must go through `whole_sums` in the end. Short ones may wrap on the way, so long as each half ends within an int16.
 partial_products = _by_register(_partial_products)

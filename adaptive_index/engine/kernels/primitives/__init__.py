@@ -1,1 +1,0 @@
-"""What the kernels are written in: arrays, structs, vector instructions and atomic operations."""
