@@ -42,6 +42,7 @@ class Blas:
 def faiss_blas() -> Blas:
     """Describe the BLAS that faiss has loaded: the one in its wheel, or else one that is not numpy's or scipy's own."""
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas" and pool["prefix"] != "libscipy_openblas"]
+    pools = [pool for pool in pools if Path(pool["filepath"]).parent.name not in ("numpy.libs", "scipy.libs")]
     pools.sort(key=lambda pool: not Path(pool["filepath"]).parent.name.startswith("faiss"))
     return Blas(pools[0]["internal_api"], pools[0]["version"], pools[0].get("architecture")) if pools else Blas()
 
