@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import faiss
@@ -19,6 +20,7 @@ from adaptive_index.neighbors.measures import self_join
 Rows = Any  # a 2-D array or a CSR matrix; the second has no len()
 PairwiseScores = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+PROCESSORS = Path("/sys/devices/system/cpu")
 RIGHT_ANGLE = 2.0  # the squared distance between rows of unit length whose cosine is 0
 
 
@@ -225,7 +227,9 @@ def _threads(n_jobs: int | None) -> int:
 
 @cache
 def _usable_cores() -> int:
-    return cpu_count(only_physical_cores=True)
+    # On Linux, joblib would start a process to count the physical cores.
+    cores = {file.read_text() for file in PROCESSORS.glob("cpu*/topology/thread_siblings_list")}
+    return min(len(cores), cpu_count()) if cores else cpu_count(only_physical_cores=True)
 
 
 def _right_angles(queries: np.ndarray, ids: np.ndarray) -> Pairs:
