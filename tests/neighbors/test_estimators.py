@@ -377,6 +377,7 @@ def test_missing_values_are_served_by_nan_euclidean():
     )
 
 
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="an older scikit-learn has only matrices")
 def test_graphs_follow_the_configured_sparse_interface():
     with sklearn.config_context(sparse_interface="sparray"):
         assert_same_graph(*(module.KNeighborsTransformer().fit_transform(X) for module in (ours, theirs)))

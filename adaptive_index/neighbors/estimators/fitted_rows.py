@@ -62,4 +62,5 @@ class FittedRows:
         return encodings.from_directions(self.encoded, self.magnitudes)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.decoded(), dtype or self.dtype, copy=copy)
+        rows, dtype = self.decoded(), dtype or self.dtype
+        return np.asarray(rows, dtype) if copy is None else np.array(rows, dtype, copy=copy)  # numpy 1 refuses None

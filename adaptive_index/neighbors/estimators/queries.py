@@ -74,7 +74,7 @@ class QueryBase(NeighborsBase):
         return search if search and queries.are(self._rows) else None
 
     def _graph(self, distances: np.ndarray, ids: np.ndarray, limits: np.ndarray, mode: str) -> Any:
-        container = csr_array if get_config()["sparse_interface"] == "sparray" else csr_matrix
+        container = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
         values = distances if mode == "distance" else np.ones(len(ids))
         return container((values, ids, limits), shape=(len(limits) - 1, self.n_samples_fit_))
 

@@ -25,10 +25,11 @@ def sax(params: dict[str, Any], d: int) -> tuple[Encoding, PairwiseScores]:
     """Rows and queries are both encoded as words, and compared by Lin and Keogh's MINDIST."""
     length, letters = _sizes(params, d)
     pyts = _pyts("sax")
-    means = pyts.PiecewiseAggregateApproximation(window_size=None, output_size=length, overlapping=False)
+    window, segments = -(-d // length), length if length > 1 else None  # pyts 0.13 refuses a count of one
+    means = pyts.PiecewiseAggregateApproximation(None if segments else window, segments, overlapping=False)
     words = pyts.SymbolicAggregateApproximation(letters, strategy="normal", alphabet="ordinal")
     # Where the word's length does not divide the series', the segments differ in size.
-    starts, stops, _ = library("pyts.utils", "pyts", "sax").segmentation(d, -(-d // length), False, length)
+    starts, stops, _ = library("pyts.utils", "pyts", "sax").segmentation(d, window, False, segments)
     edges = norm.ppf(np.linspace(0, 1, letters + 1))
 
     def score(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
