@@ -86,6 +86,7 @@ def _build_in_new_process(library: Library) -> None:
     # A user's settings for numba must not change what is built.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment["NUMBA_BOUNDSCHECK"] = str(int(library.checks_bounds))
+    environment.pop("PYTHONSAFEPATH", None)  # the compiler is found in the working folder
     command = [sys.executable, "-m", "kernel_compiler.compiling"]
     if subprocess.run(command, input=order, cwd=ROOT, env=environment).returncode:
         raise SystemExit(f"{library.path.name} could not be compiled")

@@ -15,8 +15,7 @@ SYSTEM = sys.platform
 ENTRY_POINTS: dict[str, Any] = {}  # by the kernel's name
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "libraries")
-_ROOT = __file__[: __file__.rindex(__name__.partition(".")[0])]
-_REBUILD = "Run `make kernels` in a checkout, or else install the package again"
+_ROOT = __file__[: __file__.rindex(__name__.partition(".")[0])]  # the folder or zip file that holds the package
 _read = __spec__.loader.get_data  # type: ignore[union-attr]  # also from a zip file
 
 
@@ -47,7 +46,7 @@ def _open(path: str) -> ctypes.CDLL | None:
         return ctypes.CDLL(copy)
 
 
-def _require_same_sources(library: ctypes.CDLL) -> None:
+def _changed_source(library: ctypes.CDLL) -> str | None:
     """The kernels check nothing, so they would misread the structs of any other source."""
     sources = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(library, "sources"))).decode()
     for name, checksum in map(str.split, sources.splitlines()):
@@ -56,7 +55,13 @@ def _require_same_sources(library: ctypes.CDLL) -> None:
         except OSError:  # an installed package has no compiler, and a frozen one no source
             continue
         if zlib.crc32(source) != int(checksum):
-            raise ImportError(f"{name} has changed since the kernels were compiled. {_REBUILD}.")
+            return name
+    return None
+
+
+def _needs_building(problem: str, set_name: str | None) -> ImportError:
+    command = f"make kernels SETS={set_name}" if set_name else "make kernels"
+    return ImportError(f"{problem}. Run `{command}` in a checkout, or else install the package again.")
 
 
 def _load() -> InstructionSet:
@@ -67,14 +72,18 @@ def _load() -> InstructionSet:
     for choice in choices:
         if wanted and choice.name != wanted:
             continue
-        library = _open(os.path.join(_FOLDER, library_name(choice, SYSTEM)))
+        try:
+            library = _open(os.path.join(_FOLDER, library_name(choice, SYSTEM)))
+        except OSError as error:
+            raise ImportError(f"the {choice.name} kernels cannot be loaded: {error}") from None
         if library and library.runs_here():
-            _require_same_sources(library)
+            if source := _changed_source(library):
+                raise _needs_building(f"{source} has changed since the kernels were compiled", choice.name)
             add_kernels(library)
             return choice
         if library and wanted:
             raise ImportError(f"{OVERRIDE} is {wanted!r}, but this processor lacks that instruction set")
-    raise ImportError(f"adaptive-index has no kernels built for {wanted or 'this processor'}. {_REBUILD}.")
+    raise _needs_building(f"no kernels are built for {wanted or 'this processor'}", wanted)
 
 
 INSTRUCTION_SET = _load()
