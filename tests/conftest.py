@@ -1,3 +1,6 @@
+import numpy as np
+import pytest
+
 from tests import libraries
 
 
@@ -8,3 +11,23 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--check-bounds"):
         libraries.load("checked")
+    if np.__version__.startswith("1."):
+        np.testing.assert_allclose = with_strict(np.testing.assert_allclose)
+
+
+def with_strict(assert_allclose):
+    """numpy 1 lacks this argument."""
+
+    def check(actual, desired, *arguments, strict=False, **options):
+        if strict:
+            assert (np.shape(actual), np.asarray(actual).dtype) == (np.shape(desired), np.asarray(desired).dtype)
+        assert_allclose(actual, desired, *arguments, **options)
+
+    return check
+
+
+@pytest.fixture(autouse=True)
+def kernels_stay_in_bounds():
+    yield
+    kernels, libraries.OUT_OF_BOUNDS[:] = libraries.OUT_OF_BOUNDS.copy(), []
+    assert not kernels, "reached outside an array"

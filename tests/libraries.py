@@ -8,12 +8,15 @@ from typing import get_type_hints
 from kernel_compiler import building
 
 FOLDER = building.ROOT / "build"
+CHECKING_BOUNDS = {"checked": building.KERNEL_SOURCES, "reaching": ("tests/kernel_compiler/reaching.py",)}
+# The kernels that have reached outside an array. An error alone could be lost, since background work survives one.
+OUT_OF_BOUNDS = []
 
 
 def described(name, instruction_set):
-    """`checked` has the package's own kernels, and each other name a module of tests/engine/kernels."""
-    sources = building.KERNEL_SOURCES if name == "checked" else (f"tests/engine/kernels/{name}.py",)
-    return building.Library(instruction_set, FOLDER / name, sources, checks_bounds=name == "checked")
+    """A library that does not check bounds has the kernels of its namesake in tests/engine/kernels."""
+    sources = CHECKING_BOUNDS.get(name, (f"tests/engine/kernels/{name}.py",))
+    return building.Library(instruction_set, FOLDER / name, sources, checks_bounds=name in CHECKING_BOUNDS)
 
 
 def load(name):
@@ -42,7 +45,11 @@ def checking(kernel, entry_point):
         parameters.update(parameters or parameters_of(kernel))
         for (name, annotation), argument in zip(parameters.items(), arguments, strict=True):
             require_type(argument, annotation, name)
-        return entry_point(*arguments)
+        try:
+            return entry_point(*arguments)
+        except SystemError:
+            OUT_OF_BOUNDS.append(kernel)
+            raise IndexError(f"{kernel} reached outside an array") from None
 
     return call
 
