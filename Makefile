@@ -30,7 +30,7 @@ kernels: $(VENV)/.core
 
 # The tests' own kernels are compiled before the workers start, which would each do it.
 test: $(VENV)/.test kernels
-	@$(BIN)/python -m tests.libraries primitives:native stages:native
+	@$(BIN)/python -m tests.libraries primitives:native stages:native reaching:native
 	$(PYTEST) $(IN_PARALLEL)
 
 # Real client libraries, Dask clusters, the plugins (Annoy needs a C++ compiler) and fresh environments.
@@ -40,20 +40,20 @@ test-slow: $(VENV)/.test-slow kernels
 	$(PYTEST) -n $(WORKERS) --dist loadfile -m slow plugins tests
 
 # The exactness tests on each other instruction set that this processor runs. `make test` covers its best one.
-# AVX2 is common and sums its products in 16 bits, so its stages are tested one by one too.
 test-cpus: $(VENV)/.test
-	@sets=$$($(BIN)/python -m kernel_compiler --list-others) && echo "Testing $$sets" && \
-	$(BIN)/python -m kernel_compiler native $$sets && \
-	$(BIN)/python -m tests.libraries $$(printf 'primitives:%s ' $$sets) $$(echo $$sets | grep -q avx2 && echo stages:avx2) && \
-	for set in $$sets; do \
-		ADAPTIVE_INDEX_INSTRUCTION_SET=$$set $(PYTEST) --quiet $(IN_PARALLEL) $(ENGINE_TESTS) \
-			$$(test $$set = avx2 && echo tests/engine/stages) || exit; \
-	done
+	@$(MAKE) --no-print-directory kernels $(addprefix test-cpu-,$(shell $(BIN)/python -m kernel_compiler --list-others))
+
+# AVX2 is common and sums its products in 16 bits, so its stages are tested one by one too.
+test-cpu-avx2: ALSO_TESTS = tests/engine/stages
+test-cpu-%: $(VENV)/.test
+	@$(BIN)/python -m kernel_compiler $*
+	@$(BIN)/python -m tests.libraries primitives:$* $(if $(ALSO_TESTS),stages:$*)
+	ADAPTIVE_INDEX_INSTRUCTION_SET=$* $(PYTEST) --quiet $(IN_PARALLEL) $(ENGINE_TESTS) $(ALSO_TESTS)
 
 # Every load and store of the kernels is checked against its array.
 test-bounds: $(VENV)/.test kernels
-	@$(BIN)/python -m tests.libraries primitives:native checked:native
-	$(PYTEST) --check-bounds $(IN_PARALLEL) $(ENGINE_TESTS) \
+	@$(BIN)/python -m tests.libraries primitives:native checked:native reaching:native
+	$(PYTEST) --check-bounds $(IN_PARALLEL) $(ENGINE_TESTS) tests/kernel_compiler/test_bounds.py \
 		tests/flat/test_stored_layout.py::test_damaged_codes_neither_crash_nor_hang_a_mapped_index
 
 # ARM's two instruction sets, compiled here and run under emulation. It needs Debian's apt-get and qemu-user.
@@ -64,10 +64,12 @@ test-arm: $(ARM)/bin/python
 	QEMU_CPU=cortex-a53 $(ARM)/bin/python -m adaptive_index.cli warm | grep generic
 	OMP_WAIT_POLICY=passive $(ARM)/bin/python -m pytest $(IN_PARALLEL) $(PRODUCT_TESTS)
 
-# All that touches faiss, on the oldest release that pyproject.toml admits.
-test-oldest: BIN = $(OLDEST_VENV)/bin
-test-oldest: $(OLDEST_VENV)/.installed
-	$(PYTEST) $(IN_PARALLEL) $(addprefix tests/,flat faiss builtin datafiles harness/test_ground_truth.py)
+# All that leans on another package, on the oldest releases that pyproject.toml admits.
+# An old pyarrow cannot write list views, and an old faiss's own add_sa_codes frees its ids before it reads them.
+OLDEST_CANNOT = view.parquet or (overrides_are_not_called and True-faiss)
+test-oldest: $(OLDEST_VENV)/.installed kernels
+	OMP_WAIT_POLICY=passive $(OLDEST_VENV)/bin/pytest $(IN_PARALLEL) -k "not ($(OLDEST_CANNOT))" \
+		$(addprefix tests/,builtin datafiles faiss flat harness hooks neighbors engine/runtime test_cli.py)
 
 # Run this before targets that go side by side, since two pips must not write to one environment at once.
 environments: $(addprefix $(VENV)/.,test bench targets) $(OLDEST_VENV)/.installed
@@ -83,10 +85,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # The compiler stays in the environment, for the next change to a kernel.
-BUILD_REQUIREMENTS = import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"])
 $(VENV)/.core: pyproject.toml | $(BIN)/pip
 	@echo "Installing into $(VENV)"
-	$(BIN)/pip install --quiet editables $$($(BIN)/python -c '$(BUILD_REQUIREMENTS)')
+	$(BIN)/pip install --quiet editables $$($(BIN)/python .ci/requirements.py build)
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	@touch $@
 
@@ -96,9 +97,11 @@ $(addprefix $(VENV)/.,bench lint targets test test-slow): $(VENV)/.%: $(VENV)/.c
 	$(BIN)/pip install --quiet --no-build-isolation --editable ".[$(or $(EXTRAS),$*)]" $(ALSO)
 	@touch $@
 
-$(OLDEST_VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(OLDEST_VENV)
-	$(OLDEST_VENV)/bin/pip install --quiet --editable ".[test]" faiss-cpu==1.10.0
+# The floors hold for this environment alone, and not for the one in which pip builds.
+$(OLDEST_VENV)/.installed: pyproject.toml .ci/requirements.py | $(VENV)/.core
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	$(BIN)/python .ci/requirements.py floors > $(OLDEST_VENV)/floors.txt
+	$(OLDEST_VENV)/bin/pip install --quiet --constraint $(OLDEST_VENV)/floors.txt --editable ".[test]"
 	@touch $@
 
 $(ARM)/bin/python: .ci/make-arm-python pyproject.toml | $(VENV)/.test
