@@ -1,16 +1,30 @@
-"""Installed with no extra into a fresh environment, the project works from outside the checkout."""
+"""Built with no compiler and installed with no extra, the project works from outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from kernel_compiler import building
+
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[1]
+ROOT = building.ROOT
+PROGRAM = ROOT / "tests/users_program.py"
+STALE = f"{building.LIBRARIES}/stale.so"
+READ_ONLY = """
+for folder in / /tmp /var/tmp /dev/shm; do
+    if mountpoint -q $folder; then mount -o remount,bind,ro $folder || exit; fi
+done
+! touch written && exec "$@"
+"""
 USE = """
 import sys
 from importlib.resources import files
@@ -30,44 +44,162 @@ assert KNeighborsClassifier(1).fit(rows, list("abab")).predict(rows).tolist() ==
 MEASURE = "from adaptive_index.neighbors import NearestNeighbors; NearestNeighbors(metric={!r}).fit([[0.5, 0.5]])"
 
 
-def wheel(folder):
-    """Build from a copy, since a build leaves files behind that the next one would pack."""
-    shutil.copytree(ROOT / "adaptive_index", folder / "adaptive_index", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, folder)
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "."], cwd=folder, check=True)
-    return next(folder.glob("*.whl"))
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
-def git_url(folder):
-    if not (ROOT / ".git").exists():
-        pytest.skip("not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+def program_named(name):
+    return shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def without_python_path():
-    """It could name the checkout, which would then stand in for the installed package."""
+def without_settings():
+    """PYTHONPATH could name the checkout, which would then stand in for the installed package."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PYTHONPATH", raising=False)
+        for name in ("PYTHONPATH", "ADAPTIVE_INDEX_BUILD_SETS", "ADAPTIVE_INDEX_INSTRUCTION_SET"):
+            patch.delenv(name, raising=False)
         yield
 
 
-@pytest.fixture(scope="module", params=[wheel, git_url])
-def run(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def no_compiler(scratch):
+    """Variables under which git is the only program to be found."""
+    (scratch / "programs").mkdir()
+    (scratch / "programs/git").symlink_to(program_named("git"))
+    return os.environ | {"PATH": str(scratch / "programs")}
+
+
+@pytest.fixture(scope="module")
+def source(scratch):
+    """A copy of the checkout in which an old library lies about."""
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "build")
+    folder = shutil.copytree(ROOT, scratch / "source", ignore=ignored)
+    (folder / STALE).touch()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(source, scratch, no_compiler):
+    """The only full build. It makes an sdist, and the wheel from that."""
+    output_of(sys.executable, "-m", "build", "--outdir", scratch / "dist", source, env=no_compiler)
+    return next((scratch / "dist").glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """The set and the digest that the checkout gives."""
+    return output_of(sys.executable, PROGRAM).split()
+
+
+def new_environment(python, folder, wheel):
+    output_of(python, "-m", "venv", folder)
+    output_of(folder / "bin/pip", "install", wheel)
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, scratch):
+    """The programs of an environment that has the wheel."""
+    return new_environment(sys.executable, scratch / "environment", wheel)
+
+
+@pytest.fixture(scope="module")
+def installed_on_newest(wheel, scratch):
+    if not (python := shutil.which("python3.14")):
+        folder = scratch / "python"
+        output_of(program_named("micromamba"), "create", "-y", "-p", folder, "-c", "conda-forge", "python=3.14")
+        python = folder / "bin/python"
+    return new_environment(python, scratch / "newest", wheel)
+
+
+@pytest.fixture(scope="module")
+def run(installed, tmp_path_factory):
     """Runs a program of the new environment, in a folder that holds only data."""
-    source, environment, folder = map(tmp_path_factory.mktemp, ("source", "environment", "work"))
-    package = request.param(source)
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([environment / "bin/pip", "install", "--quiet", package], check=True)
+    folder = tmp_path_factory.mktemp("work")
     np.save(folder / "rows.npy", np.eye(4, dtype=np.float32))
     (folder / "rows.hdf5").write_bytes(b"\x89HDF\r\n\x1a\n")
 
     def run(program, *arguments):
-        return subprocess.run([environment / "bin" / program, *arguments], cwd=folder, capture_output=True, text=True)
+        return subprocess.run([installed / program, *arguments], cwd=folder, capture_output=True, text=True)
 
-    yield run
-    shutil.rmtree(environment)
+    return run
+
+
+def test_the_wheel_holds_every_set_and_no_old_library(wheel):
+    assert wheel.name.endswith(f"-cp311-abi3-linux_{building.ARCHITECTURE}.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    libraries = [building.Library(each, Path(building.LIBRARIES)) for each in building.sets_named([building.ALL])]
+    assert sorted(name for name in names if name.endswith(".so")) == sorted(str(each.path) for each in libraries)
+    assert not [name for name in names if not name.startswith("adaptive_index")]
+    with tarfile.open(next(wheel.parent.glob("*.tar.gz"))) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".so")]
+
+
+@pytest.mark.parametrize("environment", ["installed", "installed_on_newest"])
+def test_one_wheel_gives_the_same_bits_on_each_python_with_no_numba(environment, expected, request):
+    programs = request.getfixturevalue(environment)
+    packages = {line.split("=")[0] for line in output_of(programs / "pip", "list", "--format=freeze").splitlines()}
+    assert "faiss-cpu" in packages
+    assert packages.isdisjoint({"numba", "llvmlite", "ziglang"})
+    assert output_of(programs / "python", PROGRAM).split() == expected
+
+
+@pytest.mark.parametrize(
+    ("environment", "origin"), [("installed", "folder"), ("installed", "git"), ("installed_on_newest", "folder")]
+)
+def test_pip_builds_it_with_no_compiler(environment, origin, source, no_compiler, expected, tmp_path, request):
+    if origin == "git" and not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    python = request.getfixturevalue(environment) / "python"
+    package = f"git+{ROOT.as_uri()}" if origin == "git" else "."
+    variables = no_compiler | {"ADAPTIVE_INDEX_BUILD_SETS": "generic"}
+    output_of(python, "-m", "pip", "install", "--no-deps", "--target", tmp_path, package, cwd=source, env=variables)
+    in_target = partial(output_of, cwd=tmp_path, env=no_compiler | {"PYTHONPATH": str(tmp_path)})
+    assert in_target(python, PROGRAM).split() == ["generic", expected[1]]
+    assert in_target(tmp_path / "bin/adaptive-index", "warm") == "The generic kernels work on this machine\n"
+
+
+@pytest.mark.skipif(building.ARCHITECTURE != "x86_64", reason="`make test-arm` does this for ARM")
+@pytest.mark.parametrize(
+    ("processor", "best"), [("Nehalem", "generic"), ("IvyBridge", "generic"), ("Haswell", "avx2"), ("EPYC", "avx2")]
+)
+def test_a_lesser_processor_gets_its_own_set_and_the_same_bits(installed, expected, processor, best):
+    command = program_named("qemu-x86_64"), "-cpu", processor, installed / "python", PROGRAM
+    assert output_of(*command).split() == [best, expected[1]]
+    variables = os.environ | {"ADAPTIVE_INDEX_INSTRUCTION_SET": "avx512"}
+    refused = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert refused.stderr.endswith("is 'avx512', but this processor lacks that instruction set\n")
+
+
+def test_it_runs_on_a_read_only_file_system_with_no_home_folder(installed, expected, tmp_path):
+    apart = program_named("unshare"), "--map-root-user", "--mount"  # the mounts change for this process alone
+    if subprocess.run([*apart, "true"], capture_output=True).returncode:
+        pytest.skip("this system allows no namespaces")
+    variables = {"PATH": os.environ["PATH"], "HOME": "/nonexistent"}
+    read_only = partial(output_of, *apart, "sh", "-c", READ_ONLY, "sh", cwd=tmp_path, env=variables)
+    assert read_only(installed / "python", PROGRAM).split() == expected
+    assert read_only(installed / "adaptive-index", "warm") == f"The {expected[0]} kernels work on this machine\n"
+
+
+def test_pyinstaller_freezes_a_program_with_every_set(installed, expected, scratch):
+    # It goes into a folder of its own, to leave the environment with no extra.
+    output_of(installed / "pip", "install", "--target", scratch / "freezer", "pyinstaller")
+    command = installed / "python", "-m", "PyInstaller", "--distpath", "frozen", "--exclude-module", "sklearn", PROGRAM
+    output_of(*command, cwd=scratch, env=os.environ | {"PYTHONPATH": str(scratch / "freezer")})
+    frozen = scratch / "frozen" / PROGRAM.stem / PROGRAM.stem
+    assert output_of(frozen).split() == expected
+    variables = os.environ | {"ADAPTIVE_INDEX_INSTRUCTION_SET": "generic"}
+    assert output_of(frozen, env=variables).split() == ["generic", expected[1]]
 
 
 def test_the_index_and_the_estimators_work(run):
