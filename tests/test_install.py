@@ -175,8 +175,10 @@ def test_pip_builds_it_with_no_compiler(environment, origin, source, no_compiler
 )
 def test_a_lesser_processor_gets_its_own_set_and_the_same_bits(installed, expected, processor, best):
     command = program_named("qemu-x86_64"), "-cpu", processor, installed / "python", PROGRAM
-    assert output_of(*command).split() == [best, expected[1]]
-    variables = os.environ | {"ADAPTIVE_INDEX_INSTRUCTION_SET": "avx512"}
+    # No variable may name a BLAS kernel for the real processor. And qemu 7 misreads a gather of numpy's AVX2 code.
+    variables = {"NPY_DISABLE_CPU_FEATURES": "X86_V3"}
+    assert output_of(*command, env=variables).split() == [best, expected[1]]
+    variables["ADAPTIVE_INDEX_INSTRUCTION_SET"] = "avx512"
     refused = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert refused.stderr.endswith("is 'avx512', but this processor lacks that instruction set\n")
 
