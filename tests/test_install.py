@@ -56,9 +56,9 @@ def program_named(name):
 
 @pytest.fixture(scope="module", autouse=True)
 def without_settings():
-    """PYTHONPATH could name the checkout, which would then stand in for the installed package."""
+    """PYTHONPATH could make the checkout stand in for the installed package, and a BLAS kernel draw a warning."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("PYTHONPATH", "ADAPTIVE_INDEX_BUILD_SETS", "ADAPTIVE_INDEX_INSTRUCTION_SET"):
+        for name in ("PYTHONPATH", "OPENBLAS_CORETYPE", "ADAPTIVE_INDEX_BUILD_SETS", "ADAPTIVE_INDEX_INSTRUCTION_SET"):
             patch.delenv(name, raising=False)
         yield
 
@@ -175,8 +175,7 @@ def test_pip_builds_it_with_no_compiler(environment, origin, source, no_compiler
 )
 def test_a_lesser_processor_gets_its_own_set_and_the_same_bits(installed, expected, processor, best):
     command = program_named("qemu-x86_64"), "-cpu", processor, installed / "python", PROGRAM
-    # No variable may name a BLAS kernel for the real processor. And qemu 7 misreads a gather of numpy's AVX2 code.
-    variables = {"NPY_DISABLE_CPU_FEATURES": "X86_V3"}
+    variables = {"NPY_DISABLE_CPU_FEATURES": "X86_V3"}  # qemu 7 misreads a gather of numpy's AVX2 code
     assert output_of(*command, env=variables).split() == [best, expected[1]]
     variables["ADAPTIVE_INDEX_INSTRUCTION_SET"] = "avx512"
     refused = subprocess.run(command, env=variables, capture_output=True, text=True)

@@ -38,7 +38,7 @@ def pythons_functions(lief):
     """Those that the library for this machine uses."""
     [native] = building.sets_named([building.NATIVE])
     library = lief.parse(building.Library(native, building.ROOT / building.LIBRARIES).path)
-    names = {symbol.name for symbol in library.imported_symbols if symbol.name.startswith("Py")}
+    names = {symbol.name for symbol in library.dynamic_symbols if symbol.name.startswith("Py")}
     assert "PyEval_SaveThread" in names
     return names
 
