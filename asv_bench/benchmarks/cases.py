@@ -156,7 +156,7 @@ def _vectors(data, n, d, count):
 
 
 def setup_cache():
-    """Make the data and compile the kernels once per commit, so that neither counts towards a case's peak memory.
+    """Make the data and compile an old commit's kernels once, so that neither counts towards a case's peak memory.
 
     asv runs this, and then each case, in one temporary folder.
     """
@@ -168,7 +168,8 @@ def setup_cache():
             case.hold_threads()
             for prepared in (True, False):
                 replace(case, prepared=prepared).build().search(case.batches()[0], case.k)
-        ours("engine.compile_kernels")()  # before 0.4, an index that is not prepared never waits for its kernels
+        # Before 0.4, kernels were compiled at run time, and an index that was not prepared never waited for them.
+        getattr(ours("engine"), "compile_kernels", lambda: None)()
     except NotImplementedError:
         pass  # each case will skip itself, whereas an error here would fail them all
 
