@@ -75,7 +75,10 @@ def _unpacked(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -
         parts = [_unpacked(context, builder, *each) for each in zip(kind, items, strict=True)]
         return context.make_tuple(builder, kind, parts)
     if isinstance(kind, StructType):
-        return emit_call(builder, "PyBytes_AsString", _POINTER, value)
+        address = cgutils.alloca_once_value(builder, _POINTER(None))
+        with builder.if_then(_unpacked(context, builder, types.boolean, value)):  # it is not None
+            builder.store(emit_call(builder, "PyBytes_AsString", _POINTER, value), address)
+        return builder.load(address)
     if kind == types.float64:
         return emit_call(builder, "PyFloat_AsDouble", ir.DoubleType(), value)
     if kind == types.boolean:

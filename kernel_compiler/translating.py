@@ -13,6 +13,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.cpu import CPUContext
+from numba.core.errors import NumbaError
+from numba.core.registry import CPUDispatcher
 from numba.extending import typeof_impl
 
 from adaptive_index.engine.kernels import language
@@ -42,9 +44,16 @@ for _primitives in (atomics, lookups, products, simd, views):
     vars(getattr(language, _primitives.__name__.rpartition(".")[2])).update(_public)
 
 
+class _Dispatcher(CPUDispatcher):
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        """numba would translate a part anew for each constant that it is called with."""
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
 @cache
 def _dispatcher(part: language.Part) -> Any:
     dispatcher = njit(forceinline=part.is_inlined, **_OPTIONS)(part.function)
+    dispatcher.__class__ = _Dispatcher
     if not part.is_inlined:
         _subroutines.append(dispatcher)
     return dispatcher
@@ -60,7 +69,10 @@ def machine_code(kernels: Mapping[str, Callable[..., Any]], sources: bytes, mach
     compiled = {}
     for name, function in kernels.items():
         signature = tuple(map(structs.numba_type, structs.annotations_of(function).values()))
-        compiled[name] = njit(signature, **_OPTIONS)(function).overloads[signature]
+        try:
+            compiled[name] = njit(signature, **_OPTIONS)(function).overloads[signature]
+        except NumbaError as error:
+            raise SystemExit(f"in {name}: {error}") from None
     whole = _parsed(str(entry_points(compiled, sources)), machine)
     for text in _modules:
         whole.link_in(_parsed(text, machine))

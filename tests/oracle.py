@@ -28,22 +28,28 @@ def scores(rows, query, metric="l2"):
         return ordered_sum({"l2": gaps * gaps, "l1": gaps}[metric])
 
 
-def nearest(rows, queries, k, metric="l2", allowed=None):
+def _flags_of(allowed, query):
+    """`allowed` has a flag for each row, or such flags for each query."""
+    return True if allowed is None else allowed[query] if np.ndim(allowed) == 2 else allowed
+
+
+def nearest(rows, queries, k, metric="l2", allowed=None, groups=None):
     """Float64 scores and ids, best first and then by id, padded with the worst infinity and -1."""
     sign = -1 if metric == "ip" else 1
     rows = np.asarray(rows, np.float64)
     best_scores, best_ids = np.full((len(queries), k), sign * np.inf), np.full((len(queries), k), -1)
     for i, query in enumerate(queries):
         all_scores = scores(rows, query, metric)
-        ids = np.flatnonzero(~np.isnan(all_scores) & (True if allowed is None else allowed))
-        ids = ids[np.argsort(sign * all_scores[ids], kind="stable")][:k]
+        ids = np.flatnonzero(~np.isnan(all_scores) & _flags_of(allowed, i))
+        ids = ids[np.argsort(sign * all_scores[ids], kind="stable")]
+        ids = (ids if groups is None else ids[np.sort(np.unique(groups[ids], return_index=True)[1])])[:k]
         best_scores[i, : len(ids)], best_ids[i, : len(ids)] = all_scores[ids], ids
     return best_scores, best_ids
 
 
-def search(rows, queries, k, metric="l2", allowed=None):
+def search(rows, queries, k, metric="l2", allowed=None, groups=None):
     """`nearest` in faiss's convention: D is float32, and padded with the largest float32."""
-    best_scores, ids = nearest(rows, queries, k, metric, allowed)
+    best_scores, ids = nearest(rows, queries, k, metric, allowed, groups)
     with np.errstate(over="ignore"):
         return np.where(ids < 0, -PADDING if metric == "ip" else PADDING, best_scores.astype(np.float32)), ids
 
@@ -51,10 +57,10 @@ def search(rows, queries, k, metric="l2", allowed=None):
 def within(rows, queries, radius, metric="l2", allowed=None):
     """Limits, float64 scores and ids of the rows strictly better than the radius, by ascending id."""
     rows, limits, found_scores, found_ids = np.asarray(rows, np.float64), [0], [np.empty(0)], [np.empty(0, np.int64)]
-    for query in queries:
+    for i, query in enumerate(queries):
         all_scores = scores(rows, query, metric)
         inside = all_scores > radius if metric == "ip" else all_scores < radius
-        ids = np.flatnonzero(inside & (True if allowed is None else allowed))
+        ids = np.flatnonzero(inside & _flags_of(allowed, i))
         limits.append(limits[-1] + len(ids))
         found_scores.append(all_scores[ids])
         found_ids.append(ids)

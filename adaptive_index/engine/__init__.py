@@ -3,14 +3,12 @@
 from .explanation import Explanation
 from .front import Engine
 from .kernels.arguments import aligned_zeros
+from .kernels.metrics import Kind, Metric
 from .kernels.rows import BFLOAT16, OFFSET_INT8, STORED_TYPES, widened
-from .kernels.scoring import Kind
 from .layout.storing import is_bulk
-from .metric import Metric
 from .ordering import Ordering, OrderingError, OrderingSource
 from .preparing import Cancelled, LendRows
-from .selection import Allowed
-from .small import search_if_small
+from .selection import Allowed, Filters, Lists
 
 __all__ = [
     "BFLOAT16",
@@ -20,14 +18,15 @@ __all__ = [
     "Cancelled",
     "Engine",
     "Explanation",
+    "Filters",
     "Kind",
     "LendRows",
+    "Lists",
     "Metric",
     "Ordering",
     "OrderingError",
     "OrderingSource",
     "aligned_zeros",
     "is_bulk",
-    "search_if_small",
     "widened",
 ]

@@ -4,22 +4,22 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .kernels.format import LARGEST_SEGMENT
+from .kernels.metrics import Metric
 from .kernels.rows import take_rows, widened
+from .kernels.tuning import Tuning
 from .layout.building import Builder
 from .layout.prepared import Layout, PlacedSegment
-from .metric import Metric
 from .ordering import FittedOrdering, OrderingError, OrderingSource
-from .planner import Planner, SegmentSize
+from .plan import segments_kept
 from .runtime.interrupts import Interrupted, wait_until
 from .runtime.mutex import Mutex
 from .runtime.threads import BackgroundSlots, BackgroundTask, new_stop_flag
-from .tuning import Tuning
 
 # Calls a function with the rows as they are now, while nothing changes them, and returns its result.
 LendRows = Callable[[Callable[[np.ndarray], Any]], Any]
@@ -32,8 +32,7 @@ class Cancelled(Exception):
     """The rows that a build was reading are gone."""
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     d: int
     metric: Metric
     ordering: OrderingSource
@@ -112,21 +111,37 @@ class Preparer:
         is_owed: Whether a stored layout could not be used, and no other has been built in its place.
     """
 
-    def __init__(self, recipe: Recipe, planner: Planner) -> None:
-        self._recipe, self._planner = recipe, planner
+    def __init__(self, recipe: Recipe, auto_prepare: bool, lend: LendRows | None, owner: object) -> None:
+        self._owner = weakref.ref(owner)
+        self.recipe, self._auto_prepare, self._lend = recipe, auto_prepare, lend
+        self.fixed_statistics = recipe.d, int(recipe.metric.kind), recipe.rotation, recipe.tuning
+        self._lost = 0.0  # the time that preparing would have saved, since the last build
         self.layout: Layout | None = None
         self.failure = ""
         self.is_owed = False
         self._build: Callable[[], _Build | None] = lambda: None  # a weak reference
         self._claiming = Mutex()
 
-    @property
-    def is_building(self) -> bool:
-        return self._running() is not None
+    def obstacle(self) -> str:
+        """Say why there is no layout, unless that is only because none has paid yet."""
+        if self._running():
+            return "the index is not prepared yet: that is going on in the background"
+        return self.failure or ("" if self._auto_prepare else "the index is not prepared, and auto_prepare is off")
 
-    def segment_sizes(self) -> list[SegmentSize]:
-        layout = self.layout
-        return [_size_of(placed) for placed in layout.segments] if layout else []
+    def make_up_for(self, lost: float, cost: float, rows: np.ndarray, threads: int) -> bool:
+        """Take note of the time that a search loses for want of preparing. Return whether it has just prepared.
+
+        Only earlier searches count for the background, so that a program which searches once starts nothing.
+        """
+        if self.failure or not (self._auto_prepare or self.is_owed):
+            return False
+        if self._auto_prepare and lost >= cost:
+            self._try_to_prepare(_lender(rows), threads)
+            return True
+        earlier, self._lost = self._lost, self._lost + lost
+        if (self.is_owed or earlier >= self.recipe.tuning.background_share * cost) and not self._running():
+            self._prepare_in_background(self._lend or _lender(rows))
+        return False
 
     def cancel(self) -> None:
         """End any build. Once this returns it reads no more rows."""
@@ -143,14 +158,15 @@ class Preparer:
         with suppress(MemoryError):
             self.layout = layout and layout.copy()
 
-    def cancel_background(self) -> None:
-        if (build := self._running()) and build.in_background:
+    def set_auto_prepare(self, auto_prepare: bool) -> None:
+        self._auto_prepare = auto_prepare
+        if not auto_prepare and (build := self._running()) and build.in_background:
             self.cancel()
 
     def reset(self) -> None:
         self.cancel()
         self.layout, self.failure, self.is_owed = None, "", False
-        self._planner.start_afresh()
+        self._lost = 0.0
 
     def remove(self, kept: np.ndarray) -> None:
         try:
@@ -171,15 +187,19 @@ class Preparer:
     def drop_layout(self, error: OrderingError) -> None:
         self.layout, self.failure = None, str(error)
 
-    def fit_stored_ordering(self, threads: int) -> Layout | None:
+    def with_ordering_if_possible(self, layout: Layout) -> Layout | None:
+        with suppress(OrderingError, MemoryError):
+            return self._with_ordering(layout, 1)
+        return None
+
+    def _with_ordering(self, layout: Layout | None, threads: int) -> Layout | None:
         """Return the layout with its ordering, which is not fitted when a layout is opened since batches need none."""
-        layout = self.layout
         if layout is None or layout.ordering:
             return layout
         try:
             with np.errstate(all="ignore"):
                 sample = layout.decoded_sample()
-            fitted = replace(layout, ordering=FittedOrdering(self._recipe.ordering, sample, threads))
+            fitted = replace(layout, ordering=FittedOrdering(self.recipe.ordering, sample, threads))
         except OrderingError as error:
             self.drop_layout(error)
             raise
@@ -191,8 +211,10 @@ class Preparer:
         if build := self._running():
             build.wait()
 
-    def prepare(self, lend: LendRows, borrows: bool, threads: int) -> None:
-        """Return once the layout covers the rows. Unless it `borrows` them, the caller may be keeping changes out."""
+    def prepare(self, rows: np.ndarray | None, threads: int) -> None:
+        """Return once the layout covers the rows. If they are given, the caller may be keeping changes out."""
+        lend, borrows = self._lend if rows is None else _lender(rows), rows is None
+        assert lend
         while True:
             build = _Build(lend, borrows)
             try:
@@ -204,10 +226,10 @@ class Preparer:
                 build.stop[0] = True
             if not build.was_displaced:
                 with suppress(Cancelled):  # the rows have been reset, and the layout with them
-                    lend(lambda _: self.fit_stored_ordering(threads))
+                    lend(lambda _: self._with_ordering(self.layout, threads))
                 return
 
-    def try_to_prepare(self, lend: LendRows, threads: int) -> None:
+    def _try_to_prepare(self, lend: LendRows, threads: int) -> None:
         """Prepare for the search in hand, unless another search is doing so."""
         build = _Build(lend, False)
         try:
@@ -216,12 +238,12 @@ class Preparer:
         finally:
             build.stop[0] = True
 
-    def prepare_in_background(self, lend: LendRows, owner: object) -> None:
-        """The build ends if the owner is dropped."""
+    def _prepare_in_background(self, lend: LendRows) -> None:
+        """The build ends if the engine is dropped."""
         if _BACKGROUND_BUILDS.are_full:
             return
         build, task = _Build(lend, True, in_background=True), None
-        build.owner = weakref.ref(owner, build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
+        build.owner = weakref.ref(self._owner(), build.stop.fill)  # a callback in C, which Ctrl-C cannot land in
 
         def work(_: BackgroundTask) -> None:
             try:
@@ -231,7 +253,7 @@ class Preparer:
 
         try:
             if self._claim(build) is None:
-                self._planner.start_afresh()
+                self._lost = 0.0
                 task = _BACKGROUND_BUILDS.start(work, build.stop)
         finally:
             if task is None or task.error:
@@ -289,13 +311,13 @@ class Preparer:
             self.failure = str(error)
             raise
         finally:
-            self._planner.start_afresh()
+            self._lost = 0.0
 
     def _extended(self, old: Layout | None, build: _Build, threads: int) -> Layout | None:
         """Return a layout of all the build's rows, with as many of the old segments as are worth keeping."""
-        recipe, total = self._recipe, build.count or 0
+        recipe, total = self.recipe, build.count or 0
         segments = list(old.segments if old else ())
-        del segments[self._planner.segments_kept(list(map(_size_of, segments)), total) :]
+        del segments[segments_kept(old.segment_sizes if old else (), total, recipe.tuning) :]
         first = sum(placed.count for placed in segments)
         if first == total:
             return old
@@ -314,5 +336,5 @@ class Preparer:
         return replace(layout, segments=tuple(segments))
 
 
-def _size_of(placed: PlacedSegment) -> SegmentSize:
-    return SegmentSize(placed.count, placed.removed, placed.updated)
+def _lender(rows: np.ndarray) -> LendRows:
+    return lambda work: work(rows)

@@ -1,24 +1,34 @@
-"""A set of rows searched against itself: each row's neighbours, the near pairs, and the duplicates."""
+"""A set of rows searched against itself for its near pairs and its duplicates."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from .kernels.rows import take_rows
-from .kernels.scans.delivering import Answer
+from .answers import Hits
+from .driver import Driver
+from .kernels.copies import mark_repeats
+from .kernels.rows import Span
 from .layout.prepared import Layout
-from .scans.answers import new_answer, scores_of
-from .scans.hits import Hits
-from .scans.search import Search
+from .runtime.interrupts import check_interrupt
+from .selection import Selection, copies_of
 
-_QUERIES_FOR_EACH_THREAD = 1024
-_MOST_VALUES = 2**24  # of the queries, or of their answers, that are held at once
-_FIRST_BATCH = 16  # of the search for duplicates, which grows while it finds few
-LARGE_BATCH = 256
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_SORTED_AT_ONCE = 2**20  # pairs, so that Ctrl-C need not wait
+_TRIANGLE_STEP = 256  # rows whose plain scan starts at the same row
+_FIRST_BATCH, _LARGE_BATCH = 16, 256  # of the search for duplicates, which grows while it finds few
+_MOST_PAIRS_OF_A_ROW = 8  # on average, that the search for duplicates may hold
 
 
-def _ranks(layout: Layout | None, count: int) -> np.ndarray:
-    """Return each row's slot, counted through all segments. The rows that have none follow, in their own order."""
+class _TooManyPairs(Exception):
+    pass
+
+
+def ranks_in(layout: Layout | None, count: int) -> np.ndarray:
+    """Return each row's slot, counted through all segments. The rows that have none follow, in their own order.
+
+    Queries are best taken in this order: those of one block visit the same blocks, and want the same rows verified.
+    """
     segments = layout.segments if layout else ()
     ranks, first_slot = np.arange(count) + sum(len(placed.segment.ids) for placed in segments), 0
     for placed in segments:
@@ -28,75 +38,129 @@ def _ranks(layout: Layout | None, count: int) -> np.ndarray:
     return ranks
 
 
-def _batches(ranks: np.ndarray, threads: int, width: int) -> Iterator[np.ndarray]:
-    """Yield the positions by rank. Rows of one block visit the same blocks, and want the same rows verified."""
-    order, size = np.argsort(ranks), max(1, min(_QUERIES_FOR_EACH_THREAD * threads, _MOST_VALUES // width))
-    return (order[start : start + size] for start in range(0, len(order), size))
-
-
-def find_neighbours(search: Search, rows: np.ndarray, threads: int, answer: Answer) -> None:
-    """Write each row's nearest other rows.
-
-    Each pair of blocks is visited from both sides. One visit for both must prune by the larger of two radii, and hand
-    its finds to the other side, which costs about as much as it saves.
-    """
-    k, scores = answer.ids.shape[1], scores_of(answer)
-    for positions in _batches(_ranks(search.layout, len(rows)), threads, max(k, rows.shape[1])):
-        found = new_answer(len(positions), k + 1, answer.sign, scores.dtype == np.float32)
-        search.nearest(take_rows(rows, positions), min(k + 1, len(rows)), threads, found)
-        # A row with more than k earlier copies, or under inner product any row, may be missing from its own list.
-        others = found.ids != positions[:, None]
-        others[others.all(axis=1), -1] = False
-        scores[positions], answer.ids[positions] = (
-            part[others].reshape(-1, k) for part in (scores_of(found), found.ids)
-        )
-
-
 def find_pairs(
-    search: Search, rows: np.ndarray, threshold: float, threads: int, dtype: type
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    driver: Driver,
+    rows: np.ndarray,
+    threshold: float,
+    threads: int,
+    rounded: bool,
+    labels: np.ndarray | None = None,
+    is_open: np.ndarray | None = None,
+    on_progress: Callable[[int, int], object] = lambda queries, pairs: None,
+) -> Pairs:
     """Return i, j and the score of the pairs within the threshold. Each row searches only the rows of higher rank.
 
     Ranks differ from positions only in a layout, whose metrics all give a pair the same bits from either side.
+
+    Args:
+        labels: What to call each row in the result, and to sort that by. Each is below the number of rows.
+        is_open: Which rows take part, if not all.
     """
-    count, parts = len(rows), []
-    ranks = _ranks(search.layout, count)
-    for positions in _batches(ranks, threads, rows.shape[1]):
-        if search.layout is None:
-            search.allowed, search.selected = range(int(positions[0]), count), count - int(positions[0])
-        hits = Hits.join(search.within(take_rows(rows, positions), threshold, threads, dtype, ranks[positions] + 1))
-        asking = np.repeat(positions, hits.counts)
+    count, positions = len(rows), np.arange(len(rows)) if is_open is None else np.flatnonzero(is_open)
+    selection = Selection(Span(0, 0), is_open)
+    search = driver.plan_range(rows, (len(positions) + 1) // 2, Selection(Span(0, 0)), threads)
+    ranks = ranks_in(search.layout, count)
+    if search.layout:
+        selection = selection.of_queries(positions[np.argsort(ranks[positions])]).with_conditions(first_slots=ranks + 1)
+    else:
+        among = np.full((count, 2), len(positions))
+        among[positions, 0] = np.arange(len(positions)) // _TRIANGLE_STEP * _TRIANGLE_STEP
+        selection = Selection(Span(0, len(positions), positions), None, {"among": among}, positions)
+
+    def keep_new(asked: Span, hits: Hits) -> tuple[np.ndarray, np.ndarray]:
+        asking = np.repeat(asked.ids[asked.start : asked.stop], hits.counts)
         is_new = ranks[hits.ids] > ranks[asking]
-        asking, found = asking[is_new], hits.ids[is_new]
-        parts.append((np.minimum(asking, found) * count + np.maximum(asking, found), hits.scores[is_new]))
-    keys, scores = map(np.concatenate, zip(*parts, strict=True))
-    parts.clear()
-    order = np.argsort(keys)
-    first, second = np.divmod(keys[order], count)
-    return first, second, scores[order]
+        keys = _keys(asking[is_new], hits.ids[is_new], count)
+        on_progress(len(hits.counts), len(keys))
+        order = np.argsort(_relabelled(keys, labels, count))
+        return keys[order], (hits.rounded() if rounded else hits).scores[is_new][order]
+
+    return _merged(search.run(rows, selection, threshold, keep_new), labels, count)
+
+
+def _keys(one: np.ndarray, other: np.ndarray, count: int) -> np.ndarray:
+    return np.minimum(one, other) * count + np.maximum(one, other)
+
+
+def _relabelled(keys: np.ndarray, labels: np.ndarray | None, count: int) -> np.ndarray:
+    return keys if labels is None else _keys(labels[keys // count], labels[keys % count], count)
+
+
+def _merged(parts: list[tuple[np.ndarray, np.ndarray]], labels: np.ndarray | None, count: int) -> Pairs:
+    """Merge sorted parts of keys and scores, one range of keys after another."""
+    total, cuts = sum(len(keys) for keys, _ in parts), []
+    sample = np.sort(np.concatenate([_relabelled(keys[::64], labels, count) for keys, _ in parts]))
+    edges = np.append(sample[:: _SORTED_AT_ONCE // 64], count * count)
+    for keys, _ in parts:
+        cuts.append(_relabelled(keys, labels, count).searchsorted(edges))
+    first, second, scores = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, parts[0][1].dtype)
+    done = 0
+    for number in range(len(edges) - 1):
+        check_interrupt()
+        pieces = [[each[cut[number] : cut[number + 1]] for each in part] for part, cut in zip(parts, cuts, strict=True)]
+        keys, some = map(np.concatenate, zip(*pieces, strict=True))
+        relabelled = _relabelled(keys, labels, count)
+        order = np.argsort(keys) if labels is None else np.lexsort((keys, relabelled))
+        place, done = slice(done, done + len(keys)), done + len(keys)
+        (first[place], second[place]), scores[place] = np.divmod(relabelled[order], count), some[order]
+    return first, second, scores
 
 
 def find_duplicates(
-    within_first: Callable[[np.ndarray, np.ndarray], Hits], rows: np.ndarray, progress: Callable[[int], object]
+    driver: Driver,
+    rows: np.ndarray,
+    threshold: float | None,
+    threads: int,
+    joins_copies: bool,
+    progress: Callable[[int], object],
 ) -> np.ndarray:
     """Return each row's own position if it is kept, or else the lowest kept row that is near it.
 
-    `within_first(queries, allowed)` returns the hits of some of the first queries. A row that has found its kept row
-    takes no further part, so the pairs among many copies are never listed.
+    While batches of rows find many repeats, those leave the search, so the pairs among them are never listed. Once few
+    are found, listing the pairs of the rest is faster.
     """
-    numbers, is_open = np.arange(len(rows)), np.ones(len(rows), np.bool_)
-    done, size = 0, _FIRST_BATCH
-    while len(positions := done + np.flatnonzero(is_open[done:])[:size]):
-        hits = within_first(take_rows(rows, positions), is_open)
-        positions, ends = positions[: len(hits.counts)], np.cumsum(hits.counts)
-        asking = np.repeat(np.arange(len(positions)), hits.counts)
-        for query in np.unique(asking[hits.ids > positions[asking]]).tolist():
-            if is_open[kept := positions[query]]:
-                near = hits.ids[ends[query] - hits.counts[query] : ends[query]]
-                near = near[(near > kept) & is_open[near]]
-                numbers[near], is_open[near] = kept, False
-        is_open[positions] = False
-        progress(int(positions[-1]) + 1 - done)
-        done, size = int(positions[-1]) + 1, 2 * len(positions)
-    progress(len(rows) - done)
-    return numbers
+    count = len(rows)
+    repeats = np.arange(count)
+    firsts = copies_of(rows)[0] if joins_copies else repeats.copy()
+    is_open = (firsts == repeats) & (threshold is not None)
+    left, size, may_list, told = int(np.count_nonzero(is_open)), _FIRST_BATCH, True, [0]
+
+    def tell(rows_left: int) -> None:
+        if (more := count - rows_left - told[0]) > 0:
+            told[0] += more
+            progress(more)
+
+    def close(asked: Span, hits: Hits) -> None:
+        some = asked.ids[asked.start : asked.stop]
+        mark_repeats(np.repeat(some, hits.counts), hits.ids, repeats)
+        is_open[some], is_open[hits.ids[repeats[hits.ids] != hits.ids]] = False, False
+        answered.append(len(some))
+
+    def watch_pairs(queries: int, pairs: int) -> None:
+        listed.append((queries, pairs))
+        searched, found = np.sum(listed, axis=0).tolist()
+        if found > _MOST_PAIRS_OF_A_ROW * count + _SORTED_AT_ONCE:
+            raise _TooManyPairs
+        tell(int(left * (1 - searched / left) ** 2))  # the later rows have fewer to search
+
+    while left:
+        assert threshold is not None
+        # Batches grow large only while few repeats are found. Then the whole job decides whether to prepare.
+        search = driver.plan_range(
+            rows, size if size <= _LARGE_BATCH else (left + 1) // 2, Selection(Span(0, 0)), threads
+        )
+        batch, answered = np.flatnonzero(is_open)[: min(size, search.plan.chunk_queries)], list[int]()
+        search.run(rows, Selection(Span(0, len(batch), batch), is_open), threshold, close)
+        before, left, size = left, int(np.count_nonzero(is_open)), 2 * sum(answered)
+        tell(left)
+        if may_list and left and size > 2 * _LARGE_BATCH and before - left < size:
+            listed: list[tuple[int, int]] = []
+            try:
+                mark_repeats(
+                    *find_pairs(driver, rows, threshold, threads, True, None, is_open, watch_pairs)[:2], repeats
+                )
+                break
+            except _TooManyPairs:
+                may_list = False
+    tell(0)
+    return repeats[firsts]

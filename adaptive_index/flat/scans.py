@@ -13,14 +13,14 @@ from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 
 PADDING = np.finfo(np.float32).max
-# The metrics that the engine serves, and first those among them that have no parameter.
-PLAIN_KINDS = {
+# The metrics that the engine serves.
+KINDS = {
     faiss.METRIC_L2: Kind.L2,
     faiss.METRIC_INNER_PRODUCT: Kind.INNER_PRODUCT,
     faiss.METRIC_L1: Kind.L1,
     faiss.METRIC_Linf: Kind.LINF,
+    faiss.METRIC_Lp: Kind.LP,
 }
-KINDS = PLAIN_KINDS | {faiss.METRIC_Lp: Kind.LP}
 
 
 def engine_for(

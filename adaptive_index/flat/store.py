@@ -9,12 +9,12 @@ from typing import Any, TypeVar, TypeVarTuple
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Allowed, Cancelled, Engine, search_if_small
+from adaptive_index.engine import Allowed, Cancelled, Engine
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
 from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.openmp import between_forks
-from adaptive_index.flat.scans import PLAIN_KINDS, FaissScan, engine_for
+from adaptive_index.flat.scans import FaissScan, engine_for
 from adaptive_index.flat.selectors import MaskCache
 from adaptive_index.flat.settings import Settings
 
@@ -79,12 +79,7 @@ class Store:
 
     def search(self, queries: np.ndarray, k: int, allowed: Allowed) -> tuple[np.ndarray, np.ndarray]:
         """The queries are contiguous float32, and as wide as the rows."""
-        rows, kind = self.rows(), PLAIN_KINDS.get(self.flat.metric_type)
-        span = range(len(rows)) if allowed is None else allowed
-        is_plain = kind is not None and type(span) is range and queries.shape[1] == rows.shape[1] > 0
-        if is_plain and (found := search_if_small(rows, span, kind, queries, k)):  # type: ignore[arg-type]
-            return found
-        return self.scan_for(queries).search(rows, queries, k, faiss.omp_get_max_threads(), allowed, True)
+        return self.scan_for(queries).search(self.rows(), queries, k, faiss.omp_get_max_threads(), allowed, True)
 
     def _would_prune(self) -> bool:
         repaid = self._search_work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE

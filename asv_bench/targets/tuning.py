@@ -13,7 +13,7 @@ import numpy as np
 from common import MODES, OUR_QUERIES, K, measuring, parser, per_query, show_ratio
 
 from adaptive_index.engine import Engine, Kind, Metric
-from adaptive_index.engine.tuning import TUNING, Tuning
+from adaptive_index.engine.kernels.tuning import TUNING, Tuning
 from adaptive_index.hooks import ordering_source
 
 METRICS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1}

@@ -21,9 +21,19 @@ def fetch_add(typing: Any, counters: Any, index: Any, amount: Any) -> Definition
     """Add to an int64, and return what it was."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _element(context, builder, signature, values), values[2], "monotonic")
+        return builder.atomic_rmw("add", _element(context, builder, signature, values), values[2], "seq_cst")
 
     return types.int64(counters, types.intp, types.int64), generate
+
+
+@intrinsic
+def read(typing: Any, counters: Any, index: Any) -> Definition:
+    """Read an int64. All threads see these reads and those additions in one order."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_element(context, builder, signature, values), "seq_cst", 8)
+
+    return types.int64(counters, types.intp), generate
 
 
 @intrinsic
@@ -62,3 +72,14 @@ def yield_processor(typing: Any) -> Definition:
         return emit_call(builder, "SwitchToThread" if SYSTEM == "win32" else "sched_yield", I32)
 
     return types.int32(), generate
+
+
+@intrinsic
+def sleep(typing: Any, microseconds: Any) -> Definition:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if SYSTEM == "win32":  # in milliseconds
+            emit_call(builder, "Sleep", ir.VoidType(), builder.udiv(values[0], I32(1000)))
+        else:
+            emit_call(builder, "usleep", I32, values[0])
+
+    return types.void(types.int32), generate

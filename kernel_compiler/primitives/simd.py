@@ -149,19 +149,20 @@ def load_transposed(typing: Any, words: Any, offset: Any, stride: Any) -> Defini
     return types.UniTuple(vector, 4)(words, types.intp, types.intp), generate
 
 
-@intrinsic
-def load_first(typing: Any, array: Any, offset: Any, count: Any) -> Definition:
+@_with_literals
+def load_first(typing: Any, array: Any, offset: Any, count: Any, lanes: Any = LANES) -> Definition:
     """Load up to `count` elements. The other lanes are zero, and their memory is not touched."""
+    size = _constant(lanes).literal_value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector_type = context.get_value_type(signature.return_type)
-        positions = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
-        mask = builder.icmp_signed("<", positions, emit_repeat(builder, builder.trunc(values[2], I32), LANES))
-        address = _address(context, builder, signature, values, vector_type, _smaller(builder, values[2], I64(LANES)))
+        positions = ir.Constant(ir.VectorType(I32, size), list(range(size)))
+        mask = builder.icmp_signed("<", positions, emit_repeat(builder, builder.trunc(values[2], I32), size))
+        address = _address(context, builder, signature, values, vector_type, _smaller(builder, values[2], I64(size)))
         name = f"llvm.masked.load.{llvm_suffix(vector_type)}.p0"
         return emit_call(builder, name, vector_type, address, I32(1), mask, vector_type(None))
 
-    return Vector(array.dtype, LANES)(array, types.intp, types.int64), generate
+    return Vector(array.dtype, size)(array, types.intp, types.int64, _constant(lanes)), generate
 
 
 @intrinsic
@@ -277,7 +278,7 @@ def reinterpret(typing: Any, vector: Any, dtype: Any) -> Definition:
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Definition:
-    """Convert to floats; or to integers of at most 32 bits, from floats that fit or from narrower integers."""
+    """Convert to floats; or to integers, from narrower ones or from floats that fit 32 bits."""
     source, target = vector.dtype, dtype.instance_type
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -416,19 +417,20 @@ def _totals_of_fours(builder: Any, floats: Any) -> Any:
 totals_of_fours = lanewise(_totals_of_fours)  # each lane gets the total of the four that it is among
 
 
-@intrinsic
-def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Definition:
-    """Return the totals of four float vectors as one vector, in fewer instructions than four totals take."""
+@_with_literals
+def totals(typing: Any, vector: Any, parts: Any) -> Definition:
+    """Return the total of each part of a float vector, in far fewer instructions than one total after another."""
+    count = _constant(parts).literal_value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rest = emit_join(builder, list(values))
-        while (size := rest.type.count // 4) > 1:
-            lower = [start + i for start in range(0, 4 * size, size) for i in range(size // 2)]
+        rest = values[0]
+        while (size := rest.type.count // count) > 1:
+            lower = [start + i for start in range(0, count * size, size) for i in range(size // 2)]
             upper = [i + size // 2 for i in lower]
             rest = builder.fadd(emit_shuffle(builder, lower, rest), emit_shuffle(builder, upper, rest))
         return rest
 
-    return Vector(a.dtype, 4)(a, b, c, d), generate
+    return Vector(vector.dtype, count)(vector, parts), generate
 
 
 @intrinsic

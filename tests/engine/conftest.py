@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from adaptive_index.engine.kernels.tuning import Cost
 from adaptive_index.engine.runtime.library import ENTRY_POINTS
-from adaptive_index.engine.tuning import Cost
 from tests import libraries
 from tests.engine import support
 
@@ -12,25 +12,25 @@ from tests.engine import support
 @pytest.fixture
 def tune(monkeypatch):
     """Return a function that changes the tuning of the engines made from then on."""
-    return lambda **changes: monkeypatch.setattr(support, "TUNING", support.TUNING._replace(**changes))
+    return lambda **changes: monkeypatch.setattr(support, "TUNING", support.TUNING.changed(**changes))
 
 
 @pytest.fixture
 def small_blocks(tune):
     """Let a few hundred rows fill several blocks, and let threads share the smallest job."""
-    tune(narrow_block=150, block=150, block_growth=0, thread_handover=1e-3)
+    tune(narrow_block=150, block=150, block_growth=0, thread_handover=1e-3, pruned_call=0)
 
 
 @pytest.fixture
 def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    tune(least_budget=1e18, rest_factor=0, survivors_per_neighbour=-math.inf)
+    tune(least_budget=1e18, rest_factor=0, pruned_call=0, survivors_per_neighbour=-math.inf)
 
 
 @pytest.fixture
 def keeping_to_bytes(tune):
-    """Keep a product in bytes, so that floats cannot hide a wrong bound."""
-    tune(multiplying_floats=Cost(1e4, 0))
+    """Multiply even a small batch in bytes."""
+    tune(summing=Cost(1e4, 0))
 
 
 @pytest.fixture(scope="session")

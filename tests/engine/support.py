@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptive_index.engine import BFLOAT16, OFFSET_INT8, Engine, Kind, Metric
-from adaptive_index.engine.tuning import TUNING
+from adaptive_index.engine.kernels.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
 
@@ -106,3 +106,56 @@ def draw(seed, n, d, shape="plain", dtype=np.float32):
     with np.errstate(all="ignore"):
         vectors = (SHAPES | FLOAT64_SHAPES)[shape](rng, correlated(rng, n + 13, d))
         return vectors[:n].astype(dtype), awkward_queries(rng, vectors[:n], vectors[n:]).astype(dtype)
+
+
+# Degenerate data: mixtures of rows that are zero, sparse, constant, repeated or of very different scales.
+
+
+def one_value_each(rng, n, d):
+    rows = np.zeros((n, d))
+    rows[np.arange(n), rng.integers(max(d - 1, 1), size=n)] = rng.uniform(1, 3, n)
+    return rows
+
+
+ROW_KINDS = [
+    lambda rng, n, d: np.zeros((n, d)),
+    one_value_each,
+    lambda rng, n, d: rng.standard_normal((n, d)) * (rng.random((n, d)) < 0.1),
+    lambda rng, n, d: np.full((n, d), rng.normal()),
+    lambda rng, n, d: np.repeat(rng.standard_normal((n, 1)), d, axis=1),
+    lambda rng, n, d: rng.standard_normal((3, d))[rng.integers(3, size=n)],
+    lambda rng, n, d: rng.standard_normal(d) + 1e-6 * rng.standard_normal((n, d)),
+    lambda rng, n, d: rng.standard_normal((n, d)) * rng.lognormal(0, 4, (n, 1)),
+    lambda rng, n, d: rng.standard_normal((n, d)) * rng.lognormal(0, 4, d),
+    lambda rng, n, d: rng.integers(-1, 2, (n, d)).astype(float),
+    correlated,
+]
+
+
+def mixture(rng, d):
+    """Return a few hundred rows: mostly of one kind and scale, and the rest of two others."""
+    counts = [rng.integers(100, 400), rng.integers(1, 70), rng.integers(1, 70)]
+    scales = 10.0 ** rng.choice([0, 0, 0, 0, -25, -12, -5, 4, 8, 13, 25], 3)
+    # Rows that equal their block's centre are the hardest to bound, so the zero rows often lead.
+    kinds = [ROW_KINDS[0] if rng.random() < 0.3 else rng.choice(ROW_KINDS), *rng.choice(ROW_KINDS, 2)]
+    return np.vstack([scale * kind(rng, n, d) for kind, n, scale in zip(kinds, counts, scales, strict=True)])
+
+
+def near_and_far_queries(rng, rows):
+    d, some = rows.shape[1], rows[rng.integers(len(rows), size=8)].astype(np.float64)
+    along_an_axis = np.eye(d)[[-1, -1, 0, rng.integers(d)]] * [[100], [1e6], [-1e11], [1e-9]]
+    anywhere = rng.standard_normal((8, d)) * 10.0 ** np.array([[-30, -9, -2, 0, 2, 5, 9, 20]]).T
+    queries = np.vstack([some[:4], some[4:] * 1.001, along_an_axis, anywhere, np.zeros((1, d))])
+    return rng.permutation(queries).astype(np.float32)
+
+
+def drawn(seed, widths, parts=3):
+    """Return rows and queries. The seeds take the widths in turn."""
+    rng = np.random.default_rng(seed)
+    rows = np.vstack([mixture(rng, widths[seed % len(widths)]) for _ in range(parts)]).astype(np.float32)
+    return rows, near_and_far_queries(rng, rows)
+
+
+def just_beyond(score, metric):
+    """The radius that only just admits a row is where a bound is tightest."""
+    return np.nextafter(score, -np.inf if metric == "ip" else np.inf)

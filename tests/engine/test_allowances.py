@@ -18,15 +18,22 @@ HEAD_QUERIES = 30  # enough to be multiplied with a head
 
 
 def product_cases():
-    """No one centre suits queries on both sides, so the product's rounding dwarfs the distances."""
-    rows = RNG(0).standard_normal((2000, 16)).astype(np.float32) + np.float32(2e4)
-    for row in range(10):
-        yield rows, np.vstack([rows[row], -rows[:15]]), row
+    """The query is a row, and both lie on their codes. The row's square is a long sum, whose errors add up."""
+    for value in RNG(0).uniform(1, 2, 12):
+        rows = np.outer([0, value], np.arange(16_000) % 16 == 0).astype(np.float32)
+        yield rows, rows[[1] + [0] * HEAD_QUERIES], 1
 
 
 def summing_cases():
     """A float32 sum is above the float64 one about half the time."""
     rows = RNG(0).standard_normal((40, 64)).astype(np.float32)
+    for row in range(1, 40):
+        yield rows, rows[:1], row
+
+
+def narrowing_cases():
+    """The rows are float64, and differ by less than float32 can hold."""
+    rows = 1e9 + 100 * RNG(0).standard_normal((40, 64))
     for row in range(1, 40):
         yield rows, rows[:1], row
 
@@ -132,7 +139,10 @@ PLAIN, PRUNED = {"prepared": False}, {"prepared": True}
 # Each allowance, and for each filter that needs it the cases and the settings.
 CASES = [
     ("product", product_cases, PLAIN),
+    ("product", summing_cases, PLAIN | {"metric": "ip"}),
     ("summing", summing_cases, PLAIN),
+    ("narrowing", narrowing_cases, PLAIN),
+    ("narrowing", narrowing_cases, PLAIN | {"metric": "l1"}),
     ("underflow", underflow_cases, PLAIN),
     ("scoring", scoring_cases, PLAIN | {"metric": "ip"}),
     ("row_coding", row_coding_tile_cases, PLAIN),
@@ -161,7 +171,7 @@ def losses(cases, prepared, metric="l2", ordering="adaptive", rotation=None):
         for some in (queries, queries[:1]):
             limits, _, ids = engine.range_search(rows, some, sign * np.nextafter(scores[row], np.inf), 1)
             yield row not in ids[: limits[1]]
-            yield row not in engine.search(rows, some, np.count_nonzero(scores <= scores[row]), 1)[1][0]
+            yield row not in engine.search(rows, some, int(np.count_nonzero(scores <= scores[row])), 1)[1][0]
 
 
 def test_every_allowance_has_a_case():
@@ -175,6 +185,7 @@ def test_every_allowance_has_a_case():
 def test_the_allowance_is_needed_and_enough(name, cases, settings, monkeypatch):
     assert not any(losses(cases, **settings))
     nothing = 1e-300 if name == "rotating" else 0.0  # there zero also says that the basis has no remainders
+    monkeypatch.setattr(front, "_shared_context", front._new_context)
     for module in (front, basis):
         monkeypatch.setattr(module, "allowances", lambda *sizes: allowances(*sizes).changed(**{name: nothing}))
     assert any(losses(cases, **settings))

@@ -8,20 +8,19 @@ import pytest
 
 from adaptive_index.engine import STORED_TYPES
 from adaptive_index.engine.kernels.scans.assigning import UNDECIDED, assign
-from adaptive_index.engine.kernels.scans.by_columns import scan_by_columns
-from adaptive_index.engine.kernels.scans.by_heads import scan_by_heads
-from adaptive_index.engine.kernels.scans.by_product import begin_product, scan_by_product
-from adaptive_index.engine.kernels.scans.by_sums import scan_by_sums
-from adaptive_index.engine.kernels.scans.delivering import estimate_kth_scores, verify_windows
-from adaptive_index.engine.kernels.stages.collecting import READ
-from adaptive_index.engine.small import search_if_small
-from adaptive_index.engine.tuning import Cost
+from adaptive_index.engine.kernels.scans.searching import search_chunk
+from adaptive_index.engine.kernels.stages.collecting import READ, REFINED
+from adaptive_index.engine.kernels.tuning import Cost
 from tests import oracle
 from tests.engine.support import (
     KINDS,
     assert_exact,
-    correlated,
+    drawn,
     engine_for,
+    just_beyond,
+    mixture,
+    near_and_far_queries,
+    one_value_each,
     prepared_for,
     same_bits,
     stored_as,
@@ -33,54 +32,11 @@ pruned_metrics = pytest.mark.parametrize("metric", ["l2", "ip", "l1"])
 euclidean_metrics = pytest.mark.parametrize("metric", ["l2", "ip"])
 
 
-def one_value_each(rng, n, d):
-    rows = np.zeros((n, d))
-    rows[np.arange(n), rng.integers(max(d - 1, 1), size=n)] = rng.uniform(1, 3, n)
-    return rows
-
-
-ROW_KINDS = [
-    lambda rng, n, d: np.zeros((n, d)),
-    one_value_each,
-    lambda rng, n, d: rng.standard_normal((n, d)) * (rng.random((n, d)) < 0.1),
-    lambda rng, n, d: np.full((n, d), rng.normal()),
-    lambda rng, n, d: np.repeat(rng.standard_normal((n, 1)), d, axis=1),
-    lambda rng, n, d: rng.standard_normal((3, d))[rng.integers(3, size=n)],
-    lambda rng, n, d: rng.standard_normal(d) + 1e-6 * rng.standard_normal((n, d)),
-    lambda rng, n, d: rng.standard_normal((n, d)) * rng.lognormal(0, 4, (n, 1)),
-    lambda rng, n, d: rng.standard_normal((n, d)) * rng.lognormal(0, 4, d),
-    lambda rng, n, d: rng.integers(-1, 2, (n, d)).astype(float),
-    correlated,
-]
-
-
-def mixture(rng, d):
-    """Return a few hundred rows: mostly of one kind and scale, and the rest of two others."""
-    counts = [rng.integers(100, 400), rng.integers(1, 70), rng.integers(1, 70)]
-    scales = 10.0 ** rng.choice([0, 0, 0, 0, -25, -12, -5, 4, 8, 13, 25], 3)
-    # Rows that equal their block's centre are the hardest to bound, so the zero rows often lead.
-    kinds = [ROW_KINDS[0] if rng.random() < 0.3 else rng.choice(ROW_KINDS), *rng.choice(ROW_KINDS, 2)]
-    return np.vstack([scale * kind(rng, n, d) for kind, n, scale in zip(kinds, counts, scales, strict=True)])
-
-
-def near_and_far_queries(rng, rows):
-    d, some = rows.shape[1], rows[rng.integers(len(rows), size=8)].astype(np.float64)
-    along_an_axis = np.eye(d)[[-1, -1, 0, rng.integers(d)]] * [[100], [1e6], [-1e11], [1e-9]]
-    anywhere = rng.standard_normal((8, d)) * 10.0 ** np.array([[-30, -9, -2, 0, 2, 5, 9, 20]]).T
-    queries = np.vstack([some[:4], some[4:] * 1.001, along_an_axis, anywhere, np.zeros((1, d))])
-    return rng.permutation(queries).astype(np.float32)
-
-
-def drawn(seed, widths, parts=3):
-    """Return rows and queries. The seeds take the widths in turn."""
-    rng = np.random.default_rng(seed)
-    rows = np.vstack([mixture(rng, widths[seed % len(widths)]) for _ in range(parts)]).astype(np.float32)
-    return rows, near_and_far_queries(rng, rows)
-
-
-def just_beyond(score, metric):
-    """The radius that only just admits a row is where a bound is tightest."""
-    return np.nextafter(score, -np.inf if metric == "ip" else np.inf)
+def filter_of(call):
+    """Name the first filter that a search went through."""
+    if call.call.layout:
+        return "heads" if call.scratch.heads else "columns"
+    return "bytes" if call.chunk.steps[0]["in_bytes"] else "sums"
 
 
 def assert_batches_are_exact(engine, rows, queries, k, metric, threads, values=None):
@@ -137,38 +93,33 @@ def test_rows_that_equal_their_centre_are_found_from_far_away(metric):
 
 
 @euclidean_metrics
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize(
-    ("cost_of_floats", "fewest_columns", "expected"),
-    [(1e4, 17, (False, False)), (0, 17, (False, True)), (1e4, 1000, (True, True))],
-    ids=["bytes", "floats after one tile", "floats"],
-)
-def test_the_product_of_rows_that_are_not_prepared(tune, watch, cost_of_floats, fewest_columns, expected, seed, metric):
-    tune(multiplying_floats=Cost(cost_of_floats, 0), fewest_columns_for_bytes=fewest_columns)
-    tune(thread_handover=1e-3, rest_factor=0)
-    rows, queries = drawn(seed, [17, 33, 64, 70, 130, 260], parts=5)
-    began = watch(begin_product, lambda call: call.takes_floats)
-    ended = watch(scan_by_product, lambda call: (call.batch.takes_floats[0], call.share.threads))
+@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize(("expected", "costs"), [("bytes", "summing"), ("sums", "rounding")])
+def test_a_batch_on_rows_that_are_not_prepared(tune, watch, expected, costs, seed, metric):
+    tune(**{costs: Cost(1e4, 0)}, thread_handover=1e-3)
+    rows, queries = drawn(seed, [17, 33, 64, 70, 130, 260, 2, 9], parts=5)
+    calls = watch(search_chunk, lambda call: (filter_of(call), call.thread))
     for k, threads in [(1, 1), (20, 3)]:
-        assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
-    assert set(began) == {expected[0]}
-    for count in (1, 3):  # a thread may end before its first tile, once the others have found too many hits
-        assert max(takes_floats for takes_floats, threads in ended if threads == count) == expected[1]
+        assert_batches_are_exact(engine_for(rows, metric), rows, queries[: 21 - seed % 4], k, metric, threads)
+    assert set(calls) == {(expected, thread) for thread in range(3)}
 
 
 @euclidean_metrics
 @pytest.mark.parametrize("seed", range(6))
-def test_a_product_that_goes_on_with_a_centre_for_each_cluster_of_queries(tune, watch, seed, metric):
-    tune(multiplying_floats=Cost(0, 0), thread_handover=1e-3)
-    rows, queries = drawn(seed, [8, 17, 33, 70], parts=5)
-    rng = np.random.default_rng(seed)
-    centres = 1e5 * rng.standard_normal((3, rows.shape[1]))
-    clustered = (centres[np.arange(4560) % 3] + 0.01 * rng.standard_normal((4560, rows.shape[1]))).astype(np.float32)
-    rows, queries = rng.permutation(np.vstack([rows, clustered[60:]])), np.vstack([queries, clustered[:60]])
-    resumed = watch(scan_by_product, lambda call: (call.tiling.first_task > 0, len(call.members)))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("clusters", [1, 2, 9])
+@pytest.mark.usefixtures("keeping_to_bytes")
+def test_the_survivors_of_bytes_are_summed_where_they_are_many(tune, watch, clusters, dtype, seed, metric):
+    tune(thread_handover=1e-3)
+    rng, (rows, queries) = np.random.default_rng(seed), drawn(seed, [8, 17, 33, 70], parts=2)
+    centres = 1e3 * rng.standard_normal((clusters, rows.shape[1]))
+    clustered = (centres[np.arange(4560) % clusters] + 0.1 * rng.standard_normal((4560, rows.shape[1]))).astype(dtype)
+    rows = rng.permutation(np.vstack([rows, clustered[60:]]))
+    queries = np.vstack([clustered[:20], queries, -3 * clustered[20:60]])
+    summed = watch(search_chunk, lambda call: call.chunk.product.need_sums[: len(queries)].any())
     for k, threads in [(1, 1), (20, 3)]:
         assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
-    assert (True, 20) in resumed
+    assert any(summed)
 
 
 @euclidean_metrics
@@ -202,12 +153,13 @@ def test_the_kernel_for_the_nearest_row_decides_all_but_the_ties(watch, metric):
 @pytest.mark.usefixtures("never_giving_up", "small_blocks")
 def test_the_four_bit_columns_of_a_lone_query(watch, seed, metric):
     def note(call):
-        call.record.counts[:] = 0  # or else the columns would be skipped wherever they do not pay
-        return call.collector.counters[READ] > 0
+        call.call.layout.column_record[:] = 0  # or else the columns would be skipped wherever they do not pay
+        counters = call.chunk.found.counters
+        return call.scratch.columns and counters[READ] > counters[REFINED] * call.call.layout.geometry.width
 
     rows, queries = drawn(seed, [2, 7, 16, 33, 70, 130, 9, 24])
     engine = prepared_for(rows, metric, rotation=["pca", None][seed // 8])
-    have_read = watch(scan_by_columns, note)
+    have_read = watch(search_chunk, note)
     assert_lone_queries_are_exact(engine, rows, queries, [1, 3, 20][seed % 3], metric, 1)
     assert sum(have_read) >= 5
 
@@ -219,30 +171,28 @@ def test_a_large_k_with_guessed_thresholds_and_rows_verified_in_their_order(tune
     tune(guess_margin=[2.5, -1][seed % 2], window_bytes=2**12)  # the second margin makes many guesses too low
     rows, queries = drawn(seed, [7, 33, 70], parts=10)
     k, engine = len(rows) // 20, engine_for(rows, metric)
-    guessed, by_window = watch(estimate_kth_scores), watch(verify_windows)
+    calls = watch(search_chunk, lambda call: (call.thread, len(call.call.conditions.guesses), call.call.course))
     expected = oracle.nearest(rows, queries, k, metric)
     for _ in ("plain", "pruned"):
         for threads in (1, 3):
             assert same_bits(engine.search(rows, queries, k, threads), expected)
         engine.prepare(rows, 1)
-    assert len(guessed) == 4 <= len(by_window)
+    assert [course.verifies_by_window for thread, guesses, course in calls if guesses and not thread] == [True] * 4
 
 
 @pruned_metrics
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.usefixtures("never_giving_up", "small_blocks")
-def test_threads_that_share_the_rows_of_a_few_queries(tune, watch, seed, metric):
-    tune(shared_alone=0)
+def test_threads_that_share_the_rows_of_a_few_queries(watch, seed, metric):
     rows, queries = drawn(seed, [7, 33, 70, 130], parts=4)
-    engine, summed = engine_for(rows, metric), watch(scan_by_sums, lambda call: call.span.start)
-    by_columns, by_heads = (watch(scan, lambda call: call.share.thread) for scan in (scan_by_columns, scan_by_heads))
+    engine, calls = engine_for(rows, metric), watch(search_chunk, lambda call: (filter_of(call), call.thread))
     assert_lone_queries_are_exact(engine, rows, queries, 5, metric, 5)
-    assert len(set(summed)) == 5
+    assert set(calls) == {("sums", thread) for thread in range(5)}
     engine.prepare(rows, 5)
     for k in (5, len(rows) // 2):  # the second reaches enough blocks for several threads
         assert_every_search_is_exact(engine, rows, queries[:10], k, metric, 5)
-    assert max(by_columns) > 0
-    assert metric == "l1" or max(by_heads) > 0
+    assert ("columns", 4) in calls
+    assert metric == "l1" or ("heads", 4) in calls
 
 
 @pruned_metrics
@@ -253,12 +203,13 @@ def test_every_stored_type(watch, dtype, seed, metric):
     rows, queries = (np.float32(40) * part for part in drawn(seed, [7, 33, 70]))
     rows, values = stored_as(rows, dtype)
     engine = engine_for(rows, metric)
-    scans = [scan_by_sums, scan_by_columns] + [scan_by_product, scan_by_heads] * (metric != "l1")
-    calls = [watch(scan, lambda call: call.problem.rows.data.shape[1] / call.problem.rows.d) for scan in scans]
+    calls = watch(search_chunk, lambda call: (filter_of(call), call.call.rows.data.shape[1] / call.call.rows.d))
     for _ in ("plain", "pruned"):
         assert_every_search_is_exact(engine, rows, queries[:12], 5, metric, 1 + seed % 2, values)
         engine.prepare(rows, 1)
-    assert all(set(sizes) == {dtype.itemsize} for sizes in calls)
+    assert set(calls) == {
+        (name, dtype.itemsize) for name in ["sums", "columns"] + ["bytes", "heads"] * (metric != "l1")
+    }
 
 
 @pruned_metrics
@@ -277,9 +228,11 @@ def test_the_rows_against_themselves(tune, watch, seed, metric):
     asking, numbers = np.repeat(np.arange(count), np.diff(limits)), np.arange(count)
     for row in range(count):
         earlier = near[limits[row] : limits[row + 1]]
+        if metric != "ip":
+            earlier = np.r_[earlier, np.flatnonzero((rows == rows[row]).all(axis=1))]
         numbers[row] = earlier[numbers[earlier] == earlier].min(initial=row)
 
-    engine, pruned = engine_for(rows, metric), watch(scan_by_columns if metric == "l1" else scan_by_heads)
+    engine, pruned = engine_for(rows, metric), watch(search_chunk, lambda call: bool(call.call.layout))
     for covered in (0, count // 2, count - 30):  # no layout, one part of it, and two
         engine.prepare(rows[:covered], 1)
         assert same_bits(engine.search_self(rows, 4, threads), neighbours)
@@ -287,15 +240,15 @@ def test_the_rows_against_themselves(tune, watch, seed, metric):
             engine.pairs(rows, radius, threads), [part[asking < near] for part in (asking, near, near_scores)]
         )
         np.testing.assert_array_equal(engine.duplicates(rows, radius, threads), numbers)
-        assert bool(pruned) == bool(covered)
+        assert any(pruned) == bool(covered)
 
 
 @pytest.mark.parametrize("metric", KINDS)
 @pytest.mark.parametrize("dtype", STORED_TYPES, ids=type_name)
-def test_the_search_of_a_few_rows_without_an_engine(dtype, metric):
+def test_the_search_of_a_few_rows(dtype, metric):
     for seed, span, k in [(0, range(100), 1), (1, range(37, 70), 5), (2, range(9, 12), 5)]:
         rows, queries = drawn(seed, [2, 16, 33], parts=1)
         rows, values = stored_as(40 * np.random.default_rng(seed).permutation(rows), dtype)
         for some in np.split(40 * queries[:20], 10):
             expected = oracle.search(values, some, k, metric, np.isin(np.arange(len(rows)), span))
-            assert same_bits(search_if_small(rows, span, KINDS[metric], some, k), expected)
+            assert same_bits(engine_for(rows, metric).search(rows, some, k, 1, span, rounded=True), expected)

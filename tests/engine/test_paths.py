@@ -5,11 +5,11 @@ import pytest
 
 from adaptive_index.builtin.orderings import Variance
 from adaptive_index.engine import OrderingError
-from adaptive_index.engine.kernels.scans.by_heads import scan_by_heads
-from adaptive_index.engine.kernels.scans.by_product import scan_by_product
+from adaptive_index.engine.kernels.scans.searching import search_chunk
 from adaptive_index.engine.kernels.stages.sorting import sort_hits_by_digit
 from adaptive_index.harness import datasets
-from tests.engine.support import assert_exact, correlated, engine_for, prepared_for
+from tests import oracle
+from tests.engine.support import assert_exact, correlated, engine_for, prepared_for, same_bits
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def many_blocks():
 @pytest.mark.parametrize(("count", "threads"), [(1000, 16), (1000, 64), (100, 16)])
 def test_more_threads_read_little_more(many_blocks, watch, count, threads):
     rows, queries = many_blocks
-    engine, working = prepared_for(rows), watch(scan_by_heads, lambda call: call.share.thread)
+    engine, working = prepared_for(rows), watch(search_chunk, lambda call: call.thread)
     engine.search(rows, queries, 10, 1)  # the heads learn their widths
     alone, shared = (engine.explain(rows, queries[:count], 10, limit) for limit in (1, threads))
     assert alone.path == shared.path == "pruned"
@@ -88,6 +88,35 @@ def test_after_such_queries_the_bounds_rest_and_are_then_tried_again(sphere):
     assert [later[0].path, later[-1].path] == ["plain", "pruned"]
 
 
+def test_a_failure_rests_only_searches_of_its_own_kind(sphere):
+    rows, queries = sphere
+    engine = prepared_for(rows)
+    engine.search(rows, queries, 5, 1)
+    assert [engine.explain(rows, rows[:count], k, 1).path for count, k in [(1, 5), (40, 1)]] == ["pruned"] * 2
+
+
+def test_explain_tells_of_the_path_that_a_search_takes(data, watch):
+    calls = watch(search_chunk, lambda call: "pruned" if call.call.layout else "plain")
+    for count, queries in [(200, 1), (200, 100), (20_000, 1), (20_000, 100)]:
+        rows, some = data[0][:count], data[1][:queries]
+        engine = prepared_for(rows)
+        engine.search(rows, some, 5, 1)
+        assert [engine.explain(rows, some, 5, 1).path] * 2 == calls[-2:]
+    assert set(calls) == {"plain", "pruned"}
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_of_many_copies_only_the_first_k_are_searched(is_prepared):
+    rng = np.random.default_rng(0)
+    rows = (rng.standard_normal((6000, 32)) * (rng.random((6000, 1)) < 0.5)).astype(np.float32)
+    engine = prepared_for(rows) if is_prepared else engine_for(rows)
+    assert engine.explain(rows, rows, 5, 1).rows_verified < 40 * len(rows)
+    others = ~np.eye(len(rows), dtype=bool)[:60]
+    assert same_bits(
+        [part[:60] for part in engine.search_self(rows, 5, 1)], oracle.nearest(rows, rows[:60], 5, "l2", others)
+    )
+
+
 def test_a_batch_that_wants_much_of_the_index_is_scanned_plainly_and_starts_no_preparing(data):
     rows, queries = data
     batch, k = np.tile(queries, (4, 1)), len(rows) // 10
@@ -109,7 +138,8 @@ def test_far_queries_are_pruned(data):
 
 
 @pytest.mark.parametrize("n", [2, 17, 180])
-def test_padding_is_not_counted_as_read(data, n):
+def test_padding_is_not_counted_as_read(data, tune, n):
+    tune(pruned_call=0)
     rows, queries = data[0][:n], data[1][:9]
     assert engine_for(rows).explain(rows, queries, n, 1).fraction_read == 1
     # Every row is in the answer. A batch reads it in the head and again to refine it; one query only refines it.
@@ -213,11 +243,11 @@ def test_the_plain_scan_does_not_verify_the_whole_of_a_querys_cluster(far_cluste
     assert work.rows_verified < 0.25 * len(queries) * len(rows) / 3
 
 
-def test_a_range_with_many_hits_outgrows_its_room_only_at_first_and_needs_no_sorting(data, tune, watch):
+def test_a_range_with_many_hits_is_never_started_again_and_needs_no_sorting(data, tune, watch):
     tune(chunk_hits=2**16)
     rows, queries = data
-    scans, sorts = watch(scan_by_product), watch(sort_hits_by_digit)
+    scans, sorts = watch(search_chunk), watch(sort_hits_by_digit)
     limits, _, _ = engine_for(rows).range_search(rows[:4000], queries, np.inf, 1)
     assert limits[-1] == 200 * 4000
-    assert len(scans) <= 2 + -(-200 // (2**16 // 4000))
+    assert len(scans) == -(-200 // 12)  # each scan answers as many queries as halving leaves room for
     assert not sorts

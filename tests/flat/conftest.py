@@ -4,21 +4,20 @@ import faiss
 import pytest
 
 from adaptive_index.engine import Engine
-from adaptive_index.engine.tuning import TUNING
+from adaptive_index.engine.kernels.tuning import TUNING
 from tests.flat.support import wait_for_background_work
 
 
 @pytest.fixture
-def through_the_engine(monkeypatch):
-    """Send small searches to the engine too, or they would never meet its layout or start a build."""
-    monkeypatch.setattr("adaptive_index.flat.store.search_if_small", lambda *_: None)
+def through_the_engine(tune):
+    tune()
 
 
 @pytest.fixture
-def tune(monkeypatch, through_the_engine):
-    """Return a function that sets the tuning of the indexes first used from then on."""
+def tune(monkeypatch):
+    """Return a function that sets the tuning of the indexes first used from then on. Small ones then prune too."""
     yield lambda **changes: monkeypatch.setattr(
-        "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING._replace(**changes))
+        "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING.changed(pruned_call=0, **changes))
     )
     wait_for_background_work()
 

@@ -135,11 +135,11 @@ SHORT_OF_ROOM = """
         import threading, time
         from functools import partial
         from adaptive_index.engine import Engine
-        from adaptive_index.engine.tuning import TUNING
+        from adaptive_index.engine.kernels.tuning import TUNING
         from adaptive_index.flat import scans
 
         # Each search asks for a build, on two threads.
-        tuning = TUNING._replace(background_share=0, thread_handover=1)
+        tuning = TUNING.changed(background_share=0, thread_handover=1)
         scans.Engine = partial(Engine, tuning=tuning)
         faiss.omp_set_num_threads(2)
         rng = np.random.default_rng(0)

@@ -13,6 +13,7 @@ class Allowances(Struct):
     # Rows that are not prepared
     product: float  # times the squared lengths of row and query
     summing: float  # times a float32 sum of terms that are not negative
+    narrowing: float  # times the length of a query, if it or the rows are float64
     underflow: float  # of float32 squares and products
     scoring: float  # times the lengths of row and query, under inner product
     # All codes
@@ -32,7 +33,8 @@ class Allowances(Struct):
 def allowances(d: int, is_rotated: bool = False) -> Allowances:
     return Allowances(
         product=(2 * d + 32) * FLOAT32_ROUNDING,
-        summing=(d + 32) * FLOAT32_ROUNDING,
+        summing=min((d + 32) * FLOAT32_ROUNDING, 0.9),  # no partial sum has more than a quarter of the terms
+        narrowing=3 * FLOAT32_ROUNDING,
         underflow=d * 2.0**-124,
         scoring=(d + 32) * 2.0**-52,
         row_coding=1.0,

@@ -66,6 +66,8 @@ class Struct(bytes):
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         values = dict(zip(cls._fields, arguments, strict=False), **named)
+        if not values.keys() <= cls._fields.keys():
+            raise TypeError(f"a {cls.__name__} has no field {min(values.keys() - cls._fields.keys())}")
         words, kept = [], []
         for name, annotation in cls._fields.items():
             value = values[name] if name in values else getattr(cls, name)

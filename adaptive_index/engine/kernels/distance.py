@@ -9,28 +9,14 @@ import numpy as np
 from .allowances import Allowances
 from .arguments import Longs, Struct
 from .language import Lanes, inlined, simd
-from .scoring import INNER_PRODUCT, L1, L2
+from .metrics import INNER_PRODUCT, is_euclidean
 
 # Within these limits no float32 square overflows. A row or query beyond them is never filtered by codes or products.
 LONGEST = 2.0**40  # in the basis
 LARGEST_SQUARE = 2.0**100  # of rows that are not prepared
+_LEAST_LENGTH = 2.0**-100
+_NARROWING_SHARE = 2.0**-10
 _LONGEST_RADIUS = 2.0**50  # beyond every distance in the basis
-
-
-@inlined
-def has_bounds(kind: int) -> bool:
-    return kind in (L2, INNER_PRODUCT, L1)
-
-
-@inlined
-def is_euclidean(kind: int) -> bool:
-    return kind != L1
-
-
-@inlined
-def ignores_query_length(kind: int) -> bool:
-    """Whether only a query's direction decides the order of the rows."""
-    return kind == INNER_PRODUCT
 
 
 @inlined
@@ -58,20 +44,40 @@ def longest_distance(kind: int, length: float, d: int) -> float:
 
 
 @inlined
-def add_direct_terms(kind: int, q: Lanes, x: Lanes, sums: Lanes, squares: Lanes) -> tuple[Lanes, Lanes]:
-    if kind == INNER_PRODUCT:
-        return simd.multiply_add(q, x, sums), simd.multiply_add(x, x, squares)
-    return add_gaps(kind, q - x, sums), squares
+def add_direct_terms(kind: int, q: Lanes, x: Lanes, sums: Lanes) -> Lanes:
+    return simd.multiply_add(q, x, sums) if kind == INNER_PRODUCT else add_gaps(kind, q - x, sums)
 
 
 @inlined
-def direct_bounds(kind: int, sums: Lanes, squares: Lanes, length: float, allow: Allowances) -> tuple[Lanes, Lanes]:
-    """Return the least scores, and how far above them the greatest lie. `length` is the query's."""
+def direct_length(square: float) -> float:
+    """Return a query's length, and at least enough to cover what narrowing loses to underflow."""
+    return np.sqrt(square) + _LEAST_LENGTH
+
+
+@inlined
+def direct_values(kind: int, sums: Lanes, lengths: Lanes, allow: Allowances) -> Lanes:
+    """`lengths` are those of row and query, multiplied. They matter only under inner product."""
     if kind == INNER_PRODUCT:
-        errors = simd.root(squares + allow.underflow) * (allow.product * length) + allow.underflow
-        return sums * -1 - errors, errors * 2
-    lows = simd.smaller(sums, LARGEST_SQUARE) * (1 - allow.summing) - allow.underflow  # a sum may have overflowed
-    return lows, sums * (1 + allow.summing) + allow.underflow - lows
+        return sums * -1 - lengths * allow.product
+    return simd.smaller(sums, LARGEST_SQUARE)  # a sum may have overflowed
+
+
+@inlined
+def direct_scale(
+    kind: int, d: int, length: float, rounding: float, allow: Allowances
+) -> tuple[float, float, float, float, float]:
+    """Return the fields of a `QueryScale`. `rounding` is the query's length if narrowing changes anything, or else 0.
+
+    Narrowing moves a distance t by a share of t, and by e, a share of the query's length. For any s between 0 and 1,
+    (t - e)^2 >= (1 - s) t^2 - e^2 / s, and (t + e)^2 <= (1 + s) t^2 + 2 e^2 / s.
+    """
+    if kind == INNER_PRODUCT:
+        return 1.0, -allow.underflow, 0.0, 2 * allow.underflow, 2.002 * allow.product * length
+    error, share = longest_distance(kind, allow.narrowing * rounding, d), allow.summing
+    if rounding and is_euclidean(kind):
+        error, share = 2 * error * error / _NARROWING_SHARE, share + _NARROWING_SHARE
+    error += allow.underflow
+    return 1 - share, -error, 2 * share / (1 - share), 2 * error / (1 - share), 0.0
 
 
 # Rows that are not prepared, multiplied. With x and y the offsets of row and query from their centres,

@@ -6,7 +6,7 @@ which Ctrl-C could interrupt in the making.
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..runtime.library import ENTRY_POINTS, INSTRUCTION_SET
 
@@ -28,11 +28,14 @@ LARGEST_QUERY_CODE = 63 if HAS_SHORT_SUMS else 127
 KERNELS: dict[str, Callable[..., Any]] = {}  # the source of each, by name
 
 
-class Part(NamedTuple):
-    """A function that only kernels can call."""
+class Part:
+    """A function that kernels call. Python can call it too, if it uses no primitive."""
 
-    function: Callable[..., Any]
-    is_inlined: bool
+    def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
+        self.function, self.is_inlined = function, is_inlined
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

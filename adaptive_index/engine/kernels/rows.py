@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from .arguments import CACHE_LINE
+from .arguments import CACHE_LINE, Longs
 from .language import LANES, Lanes, inlined, simd, subroutine, views
 
 # numpy has neither of these, so each is a record with one field.
@@ -27,16 +27,25 @@ class Rows(NamedTuple):
     tag: int
 
 
+class Span(NamedTuple):
+    """Rows `ids[start:stop]`, or with no ids rows `start` to `stop`."""
+
+    start: int
+    stop: int
+    ids: Longs = np.empty(0, np.int64)
+
+
+@inlined
+def row_at(span: Span, place: int) -> int:
+    return span.ids[span.start + place] if len(span.ids) else span.start + place
+
+
 def require_rows(matrix: np.ndarray, d: int) -> None:
     """The kernels check nothing, and would misread any other matrix."""
     if matrix.dtype not in _TAGS:
         raise TypeError(f"rows cannot be stored as {matrix.dtype}")
     if matrix.ndim != 2 or matrix.shape[1] != d or not matrix.flags.c_contiguous:
         raise ValueError(f"the rows must be a C-contiguous matrix of {d} columns")
-
-
-def tag_of(dtype: np.dtype) -> int:
-    return _TAGS[dtype]
 
 
 def as_rows(matrix: np.ndarray) -> Rows:
@@ -58,8 +67,10 @@ def take_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _load_and_widen(row: np.ndarray, tag: int, start: int, count: int) -> Lanes:
+def _load_floats(row: np.ndarray, tag: int, start: int, count: int) -> Lanes:
     """Return 16 values as float32. Those after the first `count` are not read, and may be any number."""
+    if tag == _FLOAT64:
+        return simd.convert(load_some(views.viewed_as(row, np.float64), start, count), np.float32)
     if tag in (_FLOAT16, _BFLOAT16):
         halves = load_some(views.viewed_as(row, np.uint16), start, count)
         if tag == _FLOAT16:
@@ -78,12 +89,12 @@ def load_some(values: np.ndarray, start: int, count: int) -> Lanes:
 
 
 @subroutine
-def _widen(row: np.ndarray, tag: int, start: int, count: int, target: np.ndarray) -> None:
+def _convert(row: np.ndarray, tag: int, start: int, count: int, target: np.ndarray) -> None:
     whole = count & -LANES
     for j in range(0, whole, LANES):
-        simd.store(target, j, _load_and_widen(row, tag, start + j, LANES))
+        simd.store(target, j, _load_floats(row, tag, start + j, LANES))
     if whole < count:
-        simd.store(target, whole, _load_and_widen(row, tag, start + whole, count - whole))
+        simd.store(target, whole, _load_floats(row, tag, start + whole, count - whole))
 
 
 @inlined
@@ -98,11 +109,11 @@ def doubles_of(rows: Rows, row: int) -> np.ndarray:
 
 @inlined
 def floats_of(rows: Rows, row: int, start: int, spare: np.ndarray) -> np.ndarray:
-    """Return a row from column `start` on, unless it holds doubles. A narrow one is widened, as far as `spare` goes."""
+    """Return a row from column `start` on. One of another type is converted, as far as `spare` goes."""
     if rows.tag == _FLOAT32:
         return views.viewed_as(rows.data[row], np.float32)[start:]
     count = min(rows.d - start, len(spare))
-    _widen(rows.data[row], rows.tag, start, count, spare)
+    _convert(rows.data[row], rows.tag, start, count, spare)
     return spare[:count]
 
 

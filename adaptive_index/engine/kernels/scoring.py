@@ -4,32 +4,15 @@ Invariant: float64 throughout, coordinate j in partial sum j mod PARTIAL_SUMS, f
 score's bits depend on the two vectors alone. Lower is better: an inner product is negated.
 """
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from .arguments import Bools, DoubleMatrix, Doubles, Struct
-from .language import Lanes, inlined, simd, subroutine, views
+from .language import Lanes, atomics, inlined, padded, simd, subroutine, views
+from .metrics import CHI2, INNER_PRODUCT, KL, L1, L2, LINF, LP, MIXED, Metric
 from .rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
 
-
-class Kind(IntEnum):
-    """What is summed over the coordinates of a query q and a row x. No root is taken."""
-
-    L2 = 0  # (q - x)^2
-    INNER_PRODUCT = 1  # q x; the only kind for which larger is better
-    L1 = 2  # |q - x|
-    LINF = 3  # |q - x|, the largest in place of the sum
-    LP = 4  # |q - x|^p
-    MIXED = 5  # weight |q - x|, or weight [q != x] in a categorical column
-    CHI2 = 6  # (q - m)^2 / m with m = (q + x) / 2; 0 where m is 0
-    KL = 7  # q ln(q / x); 0 where q is 0
-    JEFFREY = 8  # q ln(q / m) + x ln(x / m); a term with a zero factor is 0
-
-
-# The kernels take a kind as a plain number.
-L2, INNER_PRODUCT, L1 = int(Kind.L2), int(Kind.INNER_PRODUCT), int(Kind.L1)
 PARTIAL_SUMS = 16  # promised to users: coordinate j is added to partial sum j mod 16, whatever the processor
 _WIDENED_AT_ONCE = 1024
 
@@ -39,6 +22,12 @@ class Scoring(Struct):
     parameters: Doubles  # (padded d,); see Metric.column_parameters
 
 
+def scoring_of(metric: Metric, d: int) -> Scoring:
+    parameters = np.ones(padded(d))
+    parameters[:d] = metric.column_parameters(d)
+    return Scoring(int(metric.kind), parameters)
+
+
 class Problem(NamedTuple):
     """What is searched, and for what."""
 
@@ -46,6 +35,11 @@ class Problem(NamedTuple):
     scoring: Scoring
     queries: DoubleMatrix  # (queries, padded d), padded with zeros
     stop: Bools  # one flag, raised from another thread to end the search early
+
+
+@inlined
+def must_stop(problem: Problem) -> bool:
+    return atomics.is_raised(problem.stop, 0)
 
 
 @subroutine
@@ -99,22 +93,22 @@ def _other_score(rows: Rows, scoring: Scoring, query: np.ndarray, row: int) -> f
         terms = _other_terms(scoring.kind, simd.load(query, j), x, simd.load(scoring.parameters, j))
         sums, widest = sums + terms, simd.larger(widest, terms)
     summed = simd.total(sums)
-    return simd.largest(widest) if scoring.kind == Kind.LINF.value and not np.isnan(summed) else summed
+    return simd.largest(widest) if scoring.kind == LINF and not np.isnan(summed) else summed
 
 
 @inlined
 def _other_terms(kind: int, q: Lanes, x: Lanes, parameters: Lanes) -> Lanes:
     gaps = simd.magnitude(q - x)
-    if kind == Kind.LINF.value:
+    if kind == LINF:
         return gaps
-    if kind == Kind.LP.value:
+    if kind == LP:
         return simd.power(gaps, parameters)
-    if kind == Kind.MIXED.value:
+    if kind == MIXED:
         return simd.if_positive(parameters, gaps, simd.if_positive(gaps, 1.0, gaps)) * simd.magnitude(parameters)
     middle = (q + x) * 0.5
-    if kind == Kind.CHI2.value:
+    if kind == CHI2:
         return simd.if_positive(middle, (q - middle) * (q - middle) / middle, middle)
-    if kind == Kind.KL.value:
+    if kind == KL:
         return _relative_entropy(q, x)
     return _relative_entropy(q, middle) + _relative_entropy(x, middle)
 

@@ -7,7 +7,7 @@ from ..kernels.arguments import aligned_copy
 from ..kernels.building.projecting import AXIS_UNIT, Basis
 from ..kernels.distance import Geometry
 from ..kernels.language import LANES, padded
-from ..metric import Metric
+from ..kernels.metrics import Metric, is_similarity
 
 ROUTING_COLUMNS = 32
 # Within these limits no float64 score of a row in the basis overflows or underflows.
@@ -27,7 +27,7 @@ def median_row(rows: np.ndarray, count: int) -> np.ndarray:
 @np.errstate(all="ignore")
 def fit_basis(sample: np.ndarray, row_count: int, metric: Metric, rotation: str | None) -> Basis:
     """Choose a basis from a shuffled sample of finite rows."""
-    d, inner_product = sample.shape[1], metric.ignores_query_length
+    d, inner_product = sample.shape[1], is_similarity(metric.kind)
     centre = median_row(sample, 256).astype(np.float64)
     origin = np.zeros(padded(d))
     origin[:d] = 0 if inner_product else centre

@@ -7,13 +7,13 @@ import numpy as np
 
 from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
 from ..kernels.distance import LONGEST
-from ..kernels.format import Segment, empty_segment
+from ..kernels.format import LARGEST_BLOCK, Segment, empty_segment
 from ..kernels.language import padded
-from ..metric import Metric
+from ..kernels.metrics import Metric, is_euclidean
+from ..kernels.tuning import Tuning
 from ..ordering import FittedOrdering, OrderingSource
 from ..runtime.blas import with_blas_threads
 from ..runtime.threads import run
-from ..tuning import Tuning
 from .basis import fit_basis, geometry_of, in_order
 from .blocks import fill_block
 from .clustering import split_into_blocks
@@ -41,7 +41,7 @@ class Builder(NamedTuple):
         sample = sample[np.isfinite(sample).all(axis=1)]
         if len(sample) == 0:
             return None
-        rotation = rotation if self.metric.is_euclidean else None
+        rotation = rotation if is_euclidean(self.metric.kind) else None
         basis = with_blas_threads(self.threads, fit_basis, sample, count, self.metric, rotation)
         offsets, squares = offsets_from(basis, sample, np.zeros(len(basis.origin), np.float32))
         columns = len(basis.places)
@@ -56,7 +56,7 @@ class Builder(NamedTuple):
         points, usable = self._clustering_points(basis, d, first, count)
         if self.stop[0]:
             return None
-        sizes = self.tuning.narrow_block, self.tuning.block_rows(basis.width, count)
+        sizes = self.tuning.narrow_block, self._block_rows(basis.width, count)
         blocks = split_into_blocks(points, np.flatnonzero(usable), *sizes, self.threads, self.stop)
         del points
         blocks = [ids for ids in blocks if len(ids)]
@@ -68,6 +68,11 @@ class Builder(NamedTuple):
 
         run(fill, range(len(blocks)), self.threads, self.stop)
         return None if self.stop[0] else (segment, np.flatnonzero(~usable))
+
+    def _block_rows(self, width: int, rows: int) -> int:
+        if width <= 8:
+            return self.tuning.narrow_block
+        return int(min(max(self.tuning.block, self.tuning.block_growth * rows**0.5), LARGEST_BLOCK))
 
     def _clustering_points(self, basis: Basis, d: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows' routing columns, and which rows the basis can hold."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,16 +10,22 @@ from ..kernels.arguments import aligned_copy
 from ..kernels.building.projecting import Basis
 from ..kernels.distance import Geometry
 from ..kernels.format import Segment, decode, segment_shapes
-from ..kernels.scans.by_columns import ColumnRecord, new_column_record
-from ..kernels.stages.bounded_tile import Span
+from ..kernels.language import padded
+from ..kernels.metrics import Metric
+from ..kernels.scans.visiting import LayoutSizes, PreparedRows
 from ..kernels.stages.widths import HeadWidths, new_head_widths
-from ..metric import Metric
 from ..ordering import FittedOrdering
 from .basis import geometry_of
 
 SAMPLE_ROWS = 4096
 
 Part = TypeVar("Part", Basis, Segment)
+
+
+class SegmentSize(NamedTuple):
+    rows: int
+    removed: int = 0
+    updated: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,14 +58,15 @@ class PlacedSegment:
         return PlacedSegment(self.segment.changed(ids=ids), first, count, unindexed, removed, self.updated)
 
     def with_updated(self, positions: np.ndarray) -> "PlacedSegment":
-        """Leave the rows at these positions to the plain scan. They are counted in the whole index."""
+        """Leave the rows at these positions to the plain scan. They ascend, and are counted in the whole index."""
         own = positions[(positions >= self.first) & (positions < self.first + self.count)] - self.first
         if len(own) == 0:
             return self
-        is_updated = np.zeros(self.count + 1, np.bool_)  # an id of -1 finds the last flag
-        is_updated[own] = True
-        segment = self.segment.changed(ids=np.where(is_updated[self.segment.ids], np.int32(-1), self.segment.ids))
-        unindexed = np.union1d(self.unindexed, own)
+        places = self.unindexed.searchsorted(own)
+        is_new = np.append(self.unindexed, -1)[places] != own
+        unindexed, ids = np.insert(self.unindexed, places[is_new], own[is_new]), self.segment.ids.copy()
+        ids[ids == own[0] if len(own) == 1 else np.isin(ids, own, kind="table")] = -1
+        segment = self.segment.changed(ids=ids)
         updated = self.updated + len(unindexed) - len(self.unindexed)
         return replace(self, segment=segment, unindexed=unindexed, updated=updated)
 
@@ -72,43 +79,43 @@ class Layout:
     segments: tuple[PlacedSegment, ...]  # of consecutive rows
     # What searches have learnt. It changes, and affects speed alone.
     head_widths: HeadWidths
-    column_record: ColumnRecord
+    column_record: np.ndarray
 
     @classmethod
     def of(
         cls, basis: Basis, d: int, metric: Metric, ordering: FittedOrdering | None, segments: tuple[PlacedSegment, ...]
     ) -> "Layout":
         geometry = geometry_of(basis, d, metric)
-        return cls(basis, geometry, ordering, segments, new_head_widths(basis.width), new_column_record())
+        return cls(basis, geometry, ordering, segments, new_head_widths(basis.width), np.zeros(2, np.int64))
 
     @cached_property
     def covered(self) -> int:
         return sum(placed.count for placed in self.segments)
 
     @cached_property
-    def scratch_sizes(self) -> tuple[int, int]:
-        """The most blocks of a segment and the most rows of a block, rounded up so that layouts can share scratch."""
+    def segment_sizes(self) -> tuple[SegmentSize, ...]:
+        return tuple(SegmentSize(placed.count, placed.removed, placed.updated) for placed in self.segments)
+
+    @cached_property
+    def sizes(self) -> LayoutSizes:
         blocks = max(len(placed.segment.blocks) for placed in self.segments)
         rows = max(int(placed.segment.blocks["rows"].max(initial=1)) for placed in self.segments)
-        return 1 << blocks.bit_length(), -(-rows // 1024) * 1024
+        return LayoutSizes(1 << blocks.bit_length(), padded(rows, 1024), self.basis.width, len(self.basis.places))
 
     @cached_property
-    def has_dead_codes(self) -> bool:
-        return any(placed.removed or placed.updated for placed in self.segments)
-
-    @cached_property
-    def unindexed(self) -> np.ndarray:
-        return np.concatenate([placed.first + placed.unindexed for placed in self.segments])
-
-    @cached_property
-    def lone_sizes(self) -> tuple[int, int, int, int]:
-        """`scratch_sizes`, and the numbers of 8-bit and 4-bit columns."""
-        return *self.scratch_sizes, self.basis.width, len(self.basis.places)
-
-    def spans_left(self, rows: int) -> list[Span]:
-        """Return those of that many rows that are left to the plain scan."""
-        spans = [Span(0, len(self.unindexed), self.unindexed)] if len(self.unindexed) else []
-        return [*spans, Span(self.covered, rows)] if self.covered < rows else spans
+    def prepared_rows(self) -> PreparedRows:
+        segments = tuple(placed.segment for placed in self.segments)
+        return PreparedRows(
+            basis=self.basis,
+            geometry=self.geometry,
+            segments=segments,
+            first_rows=np.array([placed.first for placed in self.segments]),
+            first_slots=np.cumsum([0, *(len(segment.ids) for segment in segments)]),
+            covered=self.covered,
+            unindexed=np.concatenate([placed.first + placed.unindexed for placed in self.segments]),
+            head_widths=self.head_widths,
+            column_record=self.column_record,
+        )
 
     @property
     def nbytes(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from ..kernels.building.projecting import Basis
 from ..kernels.format import BULK_FIELDS, LARGEST_BLOCK, SEGMENT_DTYPES, Segment, place_blocks
 from ..kernels.language import LANES, padded
-from ..metric import Metric
+from ..kernels.metrics import Metric, is_similarity
 from .basis import ROUTING_COLUMNS
 from .prepared import Layout, PlacedSegment, shapes_in
 
@@ -61,7 +61,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], d: int, metric: Metric, rows: 
     _require(len(routing) == min(len(places), ROUTING_COLUMNS), "it has the wrong number of routing columns")
     _require(_lie_within(routing, 0, width), "its routing columns are impossible")
     scale, origin = take("scale", np.float64, (1,)).item(), take("origin", np.float64, (padded(d),))
-    basis = Basis(origin, scale, axes, width, places, routing, metric.ignores_query_length)
+    basis = Basis(origin, scale, axes, width, places, routing, is_similarity(metric.kind))
 
     segments, first = [], 0
     for number, (count, removed, updated) in enumerate(take("sizes", np.int64, (-1, 3)).tolist()):

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from adaptive_index.engine import Engine, Kind, Metric
-from adaptive_index.engine.tuning import TUNING
+from adaptive_index.engine.kernels.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
 from tests.flat.support import QUERIES, ROWS, assert_same, interrupted, posix_only
@@ -21,7 +21,7 @@ KINDS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1}
 
 def engine_for(rows, metric="l2"):
     """Return an engine that shares the smallest job among threads, and gives no query up."""
-    tuning = TUNING._replace(thread_handover=1e-3, least_budget=1e18)
+    tuning = TUNING.changed(thread_handover=1e-3, least_budget=1e18, pruned_call=0)
     return Engine(rows.shape[1], Metric(KINDS[metric]), ordering_source("adaptive"), auto_prepare=False, tuning=tuning)
 
 

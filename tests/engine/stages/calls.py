@@ -9,26 +9,16 @@ import numpy as np
 
 from adaptive_index.engine import Metric
 from adaptive_index.engine.kernels.allowances import allowances
-from adaptive_index.engine.kernels.building.projecting import new_rotating_scratch
 from adaptive_index.engine.kernels.distance import VISIT
 from adaptive_index.engine.kernels.language import padded
-from adaptive_index.engine.kernels.rows import as_rows
-from adaptive_index.engine.kernels.scans import by_product, by_sums, delivering, visiting
-from adaptive_index.engine.kernels.scans.visiting import Target
-from adaptive_index.engine.kernels.scoring import Problem
-from adaptive_index.engine.kernels.stages import (
-    collecting,
-    columns,
-    heads,
-    refining,
-    routing,
-    tables,
-)
-from adaptive_index.engine.kernels.stages.bounded_tile import Span
-from adaptive_index.engine.kernels.stages.collecting import Candidates
+from adaptive_index.engine.kernels.metrics import sign_of
+from adaptive_index.engine.kernels.rows import Span, as_rows
+from adaptive_index.engine.kernels.scans import by_tiles, visiting
+from adaptive_index.engine.kernels.scoring import Problem, scoring_of
+from adaptive_index.engine.kernels.stages import collecting, columns, conditions, heads, refining, sums, tables
+from adaptive_index.engine.kernels.stages.collecting import Candidates, Wanted
+from adaptive_index.engine.kernels.tuning import TUNING
 from adaptive_index.engine.runtime.threads import new_stop_flag
-from adaptive_index.engine.scans.context import ALONE
-from adaptive_index.engine.tuning import TUNING
 from tests import oracle
 from tests.engine.kernels import stages
 from tests.engine.support import KINDS, prepared_for
@@ -56,10 +46,10 @@ class Scene:
     def __init__(self, rows, queries, metric, values=None):
         values = rows if values is None else values
         self.d, self.count, self.metric = rows.shape[1], len(queries), Metric(KINDS[metric])
-        self.scores = self.metric.sign * np.array([oracle.scores(values, query, metric) for query in queries])
+        self.scores = sign_of(self.metric.kind) * np.array([oracle.scores(values, query, metric) for query in queries])
         wide = np.zeros((self.count, padded(self.d)))
         wide[:, : self.d] = queries
-        self.problem = Problem(as_rows(rows), self.metric.scoring(self.d), wide, new_stop_flag())
+        self.problem = Problem(as_rows(rows), scoring_of(self.metric, self.d), wide, new_stop_flag())
 
     def thresholds(self, k):
         """Return each query's k-th score, at which a bound is tightest."""
@@ -74,22 +64,27 @@ class PreparedScene(Scene):
         self.layout = layout = prepared_for(rows, metric, rotation=rotation)._preparer.layout
         self.segment, self.width = layout.segments[0].segment, layout.geometry.width
         self.blocks = [self.segment.ids[block["first_slot"] :][: block["rows"]] for block in self.segment.blocks]
-        self.target = Target(self.segment, layout.geometry, 0, np.empty(0, bool), 1.0, np.empty(0, np.int64))
-        self.projected = visiting.new_projected_queries(self.count, self.d, self.width)
-        unused, scratch = np.empty((0, 0), np.float32), new_rotating_scratch(self.d, self.width)
-        visiting.project_queries(layout.basis, self.problem.queries, 0.0, 0.0, ALONE, self.projected, unused, scratch)
+        self.projected = visiting.new_pruned_queries(self.count, self.d, layout.sizes, 64)
+        self._scratch = visiting.new_visit_scratch(self.d, layout.sizes)
+        self.target = self.scan(np.full(self.count, np.inf))
+        stages.project(layout.basis, self.target)
+
+    def scan(self, thresholds):
+        collector, budget = new_collector(1, thresholds), visiting.Budget(0, 0, 0, 0, 0)
+        segment = self.segment, self.layout.geometry, 0, 0
+        return visiting.SegmentScan(self.problem, collector, *segment, self.projected, budget, self._scratch)
 
     def within(self, thresholds):
         """Return for each query and row whether a filter must keep it. The plain scan has what the layout lacks."""
         flags = self.scores <= thresholds[:, None]
-        flags[self.projected.given_up] = flags[:, self.layout.unindexed] = False
+        flags[self.projected.given_up] = flags[:, self.layout.prepared_rows.unindexed] = False
         assert flags.any()
         return flags
 
     def visits(self, number, thresholds):
         """Return the visits to a block, but for the queries that cannot reach it."""
         visits = np.zeros(self.count, VISIT)
-        return visits[: stages.begin_visits(self.target, self.projected, new_collector(1, thresholds), number, visits)]
+        return visits[: stages.begin_visits(self.scan(thresholds), number, visits)]
 
 
 # Routing
@@ -97,12 +92,10 @@ class PreparedScene(Scene):
 
 def route(scene, thresholds, quotas, threads=1, first_slots=()):
     """Return for each round its tasks, each a block and the queries that visit it."""
-    blocks, collector, rounds = len(scene.blocks), new_collector(1, thresholds), []
-    plan, scratch = routing.new_plan(scene.count, blocks, threads), visiting.new_visit_scratch(blocks, 1)
-    target = scene.target._replace(first_slots=np.array(first_slots, np.int64))
+    scan, plan, rounds = scene.scan(thresholds), scene.projected.round, []
+    scene.projected.first_slots[:] = first_slots if len(first_slots) else 0
     for quota in quotas:
-        visiting.route_round(target, scene.projected, collector, scene.count, not rounds, quota, ALONE, plan, scratch)
-        tasks = plan.tasks[: visiting.list_round(plan, scene.count, blocks, threads)]
+        tasks = plan.tasks[: stages.route(scan, not rounds, quota, threads)]
         rounds.append([(task["block"], plan.visitors[task["start"] : task["stop"]].tolist()) for task in tasks])
     return rounds
 
@@ -113,8 +106,8 @@ def route(scene, thresholds, quotas, threads=1, first_slots=()):
 def filter_by_columns(scene, number, visit, order, is_seeding=False):
     """Return whether each slot of the block survives, or when seeding its key."""
     size, point = len(scene.blocks[number]), scene.projected.points[visit["query"]]
-    scratch, order = columns.new_column_scratch(size), order.astype(np.uint16)
-    stages.filter_by_columns(scene.target, number, np.array([visit]), point, order, is_seeding, TUNING.columns, scratch)
+    scratch, order = columns.new_strip_scratch(size), order.astype(np.uint16)
+    stages.filter_by_columns(scene.target, number, np.array([visit]), point, order, is_seeding, TUNING, scratch)
     return scratch.keys[:size] if is_seeding else _flags(scratch.masks, size)
 
 
@@ -122,7 +115,7 @@ def make_tables(scene, number, query, order, shrink, price, unit):
     """Return what each code of the first columns adds to a sum, each column's step, and which entries are saturated."""
     made, pricing = tables.new_tables(), tables.Pricing(shrink, price, unit, 1e30, 0)
     point, order = scene.projected.points[query], order.astype(np.uint16)
-    stages.make_tables(scene.target, number, point, order, pricing, TUNING.columns.tables, made)
+    stages.make_tables(scene.target, number, point, order, pricing, TUNING, made)
     entries, steps = made.entries.reshape(-1, tables.CELLS), made.multipliers[:, None] * unit
     return made.least_entries[:, None] + entries * steps, steps, entries == 255
 
@@ -139,34 +132,21 @@ def filter_by_head(scene, number, visits, widths):
 # The filters of rows that are not prepared
 
 
-def _by_product(scene, span, thresholds, k, takes_floats):
-    batch, scratch = by_product.new_product_batch(scene.count, scene.d), by_product.new_product_scratch(scene.d)
-    assert span.stop - span.start <= scratch.packed.most_rows
-    allow = allowances(scene.d)
-    by_product.begin_product(scene.problem, np.arange(scene.count), span, allow, takes_floats, batch)
-    return [
-        _found(
-            scratch.candidates,
-            stages.filter_by_product(scene.problem, span, allow, batch, query, threshold, k, scratch),
-        )
-        for query, threshold in enumerate(thresholds)
-    ]
+def filter_by_bytes(scene, span, thresholds):
+    """Return each query's candidates among the rows of one tile, as the next does."""
+    product, scratch = by_tiles.new_product(scene.count, scene.d), by_tiles.new_tile_scratch(1, scene.d, True)
+    call = scene.problem, np.arange(scene.count), span, allowances(scene.d), product
+    return [_found(scratch.candidates, stages.filter_by_bytes(*call, *each, scratch)) for each in enumerate(thresholds)]
 
 
-def filter_by_bytes(scene, span, thresholds, k):
-    """Return each query's candidates among the rows of one tile, as the next two do."""
-    return _by_product(scene, span, thresholds, k, False)
-
-
-def filter_by_floats(scene, span, thresholds, k):
-    return _by_product(scene, span, thresholds, k, True)
-
-
-def filter_by_sums(scene, span, thresholds, k):
+def filter_by_sums(scene, span, thresholds, together=1):
     """A query that this filter declines gets None."""
-    scratch, found = by_sums.new_sums_scratch(scene.d), []
+    narrowed, scratch = sums.new_narrowed_queries(scene.count, scene.d), by_tiles.new_tile_scratch(1, scene.d, False)
+    found, together = [], min(together, sums.QUERIES_AT_ONCE)
     for query, threshold in enumerate(thresholds):
-        count = stages.filter_by_sums(scene.problem, span, allowances(scene.d), query, threshold, k, scratch)
+        members = np.arange(scene.count)[query - query % together :][:together]
+        call = scene.problem, members, span, allowances(scene.d), narrowed, query % together, threshold, scratch
+        count = stages.filter_by_sums(*call)
         found.append(_found(scratch.candidates, count) if count >= 0 else None)
     return found
 
@@ -183,24 +163,26 @@ def refine(scene, number, visit, slots):
 # Collecting, for the first query
 
 
-def new_collector(k, thresholds, hits=0):
-    collector = collecting.new_collector(len(thresholds), k, hits)
-    delivering.begin(np.empty((0, 0), np.float32), np.empty((len(thresholds), 0)), np.inf, collector)
-    collector.thresholds[:] = thresholds
+def new_collector(k, thresholds, hits=0, **asked):
+    """With k = 0 it is that of a range."""
+    found = collecting.new_findings(len(thresholds), Wanted(k == 0, k), hits)
+    collector = collecting.Collector(found, conditions.Conditions(**asked), conditions.new_grouping(5000))
+    stages.start(collector, len(thresholds))
+    found.thresholds[:] = thresholds
     return collector
 
 
-tighten, choose, keep_answer = stages.tighten, stages.choose, stages.keep_answer
+tighten, choose, settle = stages.tighten, stages.choose, stages.settle
 
 
 def held(collector):
-    count = collector.reservoirs[0]["count"]
-    return Found(*(part[0, :count] for part in (collector.rows, collector.lows, collector.highs)))
+    found = collector.found
+    return Found(*(part[0, : found.reservoirs[0]["count"]] for part in (found.rows, found.lows, found.highs)))
 
 
-def collect(collector, found):
+def collect(collector, found, query=0):
     """Return how many of the candidates were dealt with before the reservoir became crowded."""
-    return stages.collect(collector, Candidates(found.lows, found.highs, found.rows), len(found.rows))
+    return stages.collect(collector, query, Candidates(found.lows, found.highs, found.rows), len(found.rows))
 
 
 # Verifying
@@ -214,10 +196,15 @@ def verify(scene, query, rows):
 
 def verify_in_row_order(scene, rows, counts, windows):
     """Return the bounds that it sets for these windows. The others are -1."""
-    (lows, highs), cursors = np.full((2, *rows.shape), -1.0), np.zeros(len(rows), np.int64)
+    found, cursors, width = (
+        collecting.new_findings(len(rows), Wanted(False, 9), 0),
+        np.zeros(len(rows), int),
+        rows.shape[1],
+    )
+    found.rows[:, :width], found.lows[:], found.highs[:], found.reservoirs["chosen"] = rows, -1, -1, counts
     for window in windows:
-        stages.verify_window(scene.problem, rows, lows, highs, counts, cursors, Span(*window))
-    return lows, highs
+        stages.verify_window(scene.problem, found, cursors, Span(*window))
+    return found.lows[:, :width], found.highs[:, :width]
 
 
 # Sorting

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from adaptive_index.engine.kernels.stages.collecting import HITS
+from adaptive_index.engine.kernels.stages.collecting import ANSWERED, HITS
 from tests.engine.stages import calls
 from tests.engine.stages.calls import Found
 
@@ -26,9 +26,9 @@ def test_the_threshold_is_the_kth_greatest_score_and_just_the_candidates_within_
     found = candidates(arrange(np.random.default_rng(k).standard_normal(5000)), 0.002)
     collector = collected(k, found)
     threshold = np.sort(found.highs)[k - 1]
-    assert threshold <= collector.thresholds[0] < np.inf
+    assert threshold <= collector.found.thresholds[0] < np.inf
     calls.tighten(collector)
-    assert collector.thresholds[0] == threshold
+    assert collector.found.thresholds[0] == threshold
     expected = {each for each in zip(*found, strict=True) if each[1] <= threshold}
     assert sorted(zip(*calls.held(collector), strict=True)) == sorted(expected)
 
@@ -37,7 +37,7 @@ def test_fewer_than_k_finite_bounds_set_no_threshold():
     found = Found(np.arange(9), np.arange(9.0), np.r_[1.0, 2, 3, 4, [np.inf] * 5])
     collector = collected(5, found)
     calls.tighten(collector)
-    assert collector.thresholds[0] == np.inf
+    assert collector.found.thresholds[0] == np.inf
     assert calls.held(collector).rows.tolist() == list(range(9))
 
 
@@ -45,7 +45,7 @@ def test_a_threshold_never_rises_and_admits_its_own_score_but_not_nan():
     scores = np.array([3, np.nan, 2, 2.5])
     collector = collected(3, Found(np.arange(4), scores, scores + 9), threshold=2.5)
     calls.tighten(collector)
-    assert (collector.thresholds[0], calls.held(collector).rows.tolist()) == (2.5, [2, 3])
+    assert (collector.found.thresholds[0], calls.held(collector).rows.tolist()) == (2.5, [2, 3])
 
 
 @pytest.mark.parametrize("k", [0, 5])
@@ -69,14 +69,29 @@ def test_the_unverified_candidates_within_a_limit_are_chosen():
 def test_of_verified_ties_the_lowest_rows_are_kept(worst):
     found = candidates(np.r_[1.0, 1.0, [worst] * 40], 0)
     collector = collected(5, found)
-    assert calls.keep_answer(collector) == 5
+    assert calls.settle(collector, 0) == 5
     assert sorted(calls.held(collector).rows) == sorted(found.rows[np.lexsort((found.rows, found.lows))[:5]])
 
 
-@pytest.mark.parametrize("room", [100, 10])
-def test_a_range_search_moves_its_hits_out_and_counts_those_that_do_not_fit(room):
-    found = candidates(np.arange(100.0), 0)
-    collector = collected(0, found, threshold=29, hits=room)
-    assert calls.keep_answer(collector) == collector.counters[HITS] == 30
+@pytest.mark.parametrize(("room", "answered"), [(120, 4), (119, 2), (30, 1)])
+def test_a_range_moves_its_hits_out_and_leaves_the_later_queries_if_theirs_do_not_fit(room, answered):
+    found, collector = candidates(np.arange(100.0), 0), calls.new_collector(0, [29] * 4, room)
+    for query in (3, 0, 2, 1):
+        calls.collect(collector, found, query)
+        calls.settle(collector, query)
+    assert collector.found.counters[[HITS, ANSWERED]].tolist() == [30 * answered, answered]
     assert len(calls.held(collector).rows) == 0
-    assert collector.hits[:30].tolist() == [(0, row, score) for score, row in enumerate(found.rows[: min(room, 30)])]
+    expected = [(query, row, score) for query in range(answered) for score, row in enumerate(found.rows[:30])]
+    assert sorted(collector.found.hits[: 30 * answered].tolist()) == sorted(expected)
+
+
+@pytest.mark.parametrize("k", [1, 7, 100])
+def test_with_groups_the_threshold_is_that_of_the_kth_group_and_only_rows_that_may_lead_theirs_are_kept(k):
+    found, groups = candidates(np.random.default_rng(k).standard_normal(5000), 0.002), np.arange(5000) % 300
+    collector = calls.new_collector(k, [np.inf], groups=groups)
+    assert calls.collect(collector, found) == 5000
+    calls.tighten(collector)
+    bests = np.array([found.highs[groups[found.rows] == group].min() for group in range(300)])
+    assert collector.found.thresholds[0] == np.sort(bests)[k - 1]
+    may_lead = found.lows <= np.minimum(bests[groups[found.rows]], np.sort(bests)[k - 1])
+    assert sorted(calls.held(collector).rows) == sorted(found.rows[may_lead])

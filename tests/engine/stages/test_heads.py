@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from adaptive_index.engine.kernels.stages.panels import GROUP
+from adaptive_index.engine.kernels.tuning import GROUP
 from tests.engine.stages import calls
 from tests.engine.stages.support import (
     awkward_scene,

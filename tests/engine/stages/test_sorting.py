@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from adaptive_index.engine.answers import sorted_hits
 from adaptive_index.engine.kernels.stages.sorting import HIT
-from adaptive_index.engine.scans.hits import sorted_hits
 from tests.engine.stages import calls
 from tests.engine.support import same_bits
 
@@ -45,4 +45,4 @@ def test_hits_are_sorted_by_query_and_then_by_row(count, rows, ascending):
     hits = np.sort(hits, order="row") if ascending else hits
     expected = np.sort(hits, order=["query", "row"])
     counts = np.bincount(hits["query"], minlength=10)
-    assert same_bits(sorted_hits(hits, 10, rows, -1.0, np.float64), (counts, -expected["score"], expected["row"]))
+    assert same_bits(sorted_hits(hits, 10, rows, -1.0), (counts, -expected["score"], expected["row"]))

@@ -4,179 +4,86 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arguments import Bools, DoubleMatrix, Doubles, FloatMatrix, LongMatrix, Longs
-from ..language import LANES, atomics, inlined, kernel, simd, subroutine, views
-from ..rows import load_some
+from ..arguments import DoubleMatrix, FloatMatrix, LongMatrix
+from ..language import atomics, inlined, subroutine, views
+from ..metrics import sign_of
 from ..scoring import Problem
 from ..stages.collecting import (
-    HITS,
     VERIFIED,
     Candidates,
     Collector,
     choose,
+    choose_likeliest,
     collect,
-    empty,
+    count_work,
     is_crowded,
-    keep_answer,
-    likely_kth_score,
+    keep_admitted,
     lock,
-    must_stop,
-    release,
+    settle,
     tighten,
 )
 from ..stages.sorting import sort_answer, sort_into_windows
-from ..stages.verifying import verify, verify_in_row_order
+from ..stages.verifying import verify
 
 PADDING = float(np.finfo(np.float32).max)  # faiss's distance for a missing neighbour
+MOST_WINDOWS = 1024
 
 
 class Answer(NamedTuple):
-    """Where the best rows of each query go. One of the first two matrices is empty."""
+    """Where the best rows of each query go. One of the first two matrices is empty, and for a range all are."""
 
     rounded: FloatMatrix
     scores: DoubleMatrix
     ids: LongMatrix
-    sign: float
-
-
-class Share(NamedTuple):
-    """One thread's place among those that share some tasks."""
-
-    thread: int
-    threads: int
 
 
 @inlined
-def next_task(share: Share, taken: np.ndarray, index: int) -> int:
-    """A thread starts with the task of its own number, and then takes others as it comes free."""
-    return share.threads + atomics.fetch_add(taken, index, 1)
-
-
-@inlined
-def own_part(share: Share, count: int) -> range:
-    return range(count * share.thread // share.threads, count * (share.thread + 1) // share.threads)
-
-
-@kernel
-def begin(given: FloatMatrix, queries: DoubleMatrix, threshold: float, collector: Collector) -> None:
-    begin_queries(given, queries, threshold, collector)
-
-
-@inlined
-def begin_queries(given: FloatMatrix, queries: DoubleMatrix, threshold: float, collector: Collector) -> None:
-    """Get ready for the queries. If any are `given` in float32, they are widened into `queries` first."""
-    for query in range(len(given)):
-        for j in range(0, given.shape[1], LANES):
-            simd.store(queries[query], j, simd.convert(load_some(given[query], j, given.shape[1] - j), np.float64))
-    for query in range(len(queries)):
-        collector.thresholds[query] = threshold
-        empty(collector, query)
-    for counter in range(len(collector.counters)):
-        collector.counters[counter] = 0
-
-
-@kernel
-def forget(collector: Collector, flags: Bools) -> None:
-    """Drop what the flagged queries have found, so that no row enters twice. Their thresholds still hold."""
-    for query in range(len(flags)):
-        if flags[query]:
-            empty(collector, query)
-    if collector.counters[HITS] <= len(collector.hits):
-        hits, kept = collector.hits, 0
-        for i in range(collector.counters[HITS]):
-            hits[kept] = hits[i]
-            kept += not flags[hits[i].query]
-        collector.counters[HITS] = kept
-
-
-@subroutine
-def _verify_up_to(problem: Problem, collector: Collector, query: int, limit: float) -> int:
-    choose(collector, query, limit)
-    count = collector.reservoirs[query].chosen
+def _verify_chosen(problem: Problem, collector: Collector, query: int, count: int) -> int:
     if count:
-        verify(problem, query, collector.rows[query][:count], collector.lows[query], collector.highs[query])
+        found = collector.found
+        verify(problem, query, found.rows[query][:count], found.lows[query], found.highs[query])
     return count
 
 
 @subroutine
 def deliver(problem: Problem, collector: Collector, query: int, candidates: Candidates, count: int) -> int:
-    """Hand a query's candidates to the collector. Return how many had to be verified in vain to make room."""
-    taken = wasted = 0
-    if not lock(collector, query, problem.stop):
-        return 0
+    """Hand a query's candidates to the collector. Return about how many were verified in vain, to make room."""
+    count, taken, wasted = keep_admitted(collector, query, candidates, count), 0, 0
+    lock(collector.found.locks, query)
     while taken < count:
         taken = collect(collector, query, candidates, taken, count)
         if is_crowded(collector, query):
-            verified = _verify_up_to(problem, collector, query, np.inf)
-            wasted += max(verified - keep_answer(collector, query), 0)
-            atomics.fetch_add(collector.counters, VERIFIED, verified)
-    release(collector, query)
+            verified = _verify_chosen(problem, collector, query, choose(collector, query, np.inf))
+            wasted += max(verified - 2 * settle(collector, query), 0)
+            count_work(collector, VERIFIED, verified)
+    atomics.unlock(collector.found.locks, query)
     return wasted
 
 
-@kernel
-def estimate_kth_scores(collector: Collector, estimates: Doubles) -> None:
-    for query in range(len(estimates)):
-        tighten(collector, query, 0)
-        estimates[query] = likely_kth_score(collector, query)
-
-
-@kernel
-def choose_by_window(collector: Collector, counts: Longs, shift: int, starts: Longs, share: Share) -> None:
+@subroutine
+def choose_by_window(collector: Collector, query: int, shift: int, windows: int) -> None:
     """Choose the candidates that will most likely need verifying, and sort them into windows of 2^shift rows."""
-    for query in own_part(share, len(counts)):
-        tighten(collector, query, collector.k // 64)
-        choose(collector, query, likely_kth_score(collector, query))
-        count = counts[query] = collector.reservoirs[query].chosen
-        # Their bounds are about to be replaced, and so give room for sorting.
-        sort_into_windows(collector.rows[query], count, shift, starts, views.viewed_as(collector.lows[query], np.int64))
-        atomics.fetch_add(collector.counters, VERIFIED, count)
-
-
-@kernel
-def verify_windows(
-    problem: Problem, collector: Collector, counts: Longs, shift: int, windows: int, cursors: Longs, share: Share
-) -> None:
-    for window in own_part(share, windows):
-        if must_stop(problem, collector):
-            return
-        start, stop = window << shift, window + 1 << shift
-        verify_in_row_order(problem, collector.rows, collector.lows, collector.highs, counts, cursors, start, stop)
-
-
-@kernel
-def conclude(problem: Problem, collector: Collector, answer: Answer, share: Share) -> None:
-    conclude_queries(problem, collector, answer, share)
+    found, count, starts = collector.found, choose_likeliest(collector, query), views.on_stack(MOST_WINDOWS, np.int64)
+    # Their bounds are about to be replaced, and so give room for sorting.
+    sort_into_windows(found.rows[query], count, shift, starts[:windows], views.viewed_as(found.lows[query], np.int64))
+    count_work(collector, VERIFIED, count)
 
 
 @subroutine
-def conclude_queries(problem: Problem, collector: Collector, answer: Answer, share: Share) -> None:
-    """Verify the candidates that are left. Then write the answer, or for a range add the last hits."""
-    verified = 0
-    for query in own_part(share, len(problem.queries)):
-        if must_stop(problem, collector):
-            return
-        if collector.k:
-            # The likely ones nearly always settle the threshold, which spares most of the others.
-            tighten(collector, query, 0)
-            verified += _verify_up_to(problem, collector, query, likely_kth_score(collector, query))
-            tighten(collector, query, 0)
-        verified += _verify_up_to(problem, collector, query, np.inf)
-        tighten(collector, query, collector.k // 8)
-        if collector.reservoirs[query].count > 2 * collector.k:
-            keep_answer(collector, query)
-        if collector.k:
-            _write(collector, query, answer)
-    atomics.fetch_add(collector.counters, VERIFIED, verified)
-
-
-@inlined
-def _write(collector: Collector, query: int, answer: Answer) -> None:
-    scores, rows, count = collector.lows[query], collector.rows[query], collector.reservoirs[query].count
-    start, found, sign = sort_answer(scores, rows, count), min(count, collector.k), answer.sign
+def conclude(problem: Problem, collector: Collector, query: int, answer: Answer) -> int:
+    """Verify the candidates that are left, and return how many. Then write the answer, or add a range's last hits."""
+    found, reservoir = collector.found, collector.found.reservoirs[query]
+    verified = _verify_chosen(problem, collector, query, choose_likeliest(collector, query))
+    if verified < reservoir.count:
+        tighten(collector, query, found.k // 64)
+        verified += _verify_chosen(problem, collector, query, choose(collector, query, np.inf))
+    settle(collector, query)
+    scores, rows, count, sign = found.lows[query], found.rows[query], reservoir.count, sign_of(problem.scoring.kind)
+    start = sort_answer(scores, rows, count)
     for place in range(answer.ids.shape[1]):
-        answer.ids[query, place] = rows[start + place] if place < found else -1
+        answer.ids[reservoir.number, place] = rows[start + place] if place < count else -1
         if len(answer.rounded):
-            answer.rounded[query, place] = sign * (scores[start + place] if place < found else PADDING)
+            answer.rounded[reservoir.number, place] = sign * (scores[start + place] if place < count else PADDING)
         else:
-            answer.scores[query, place] = sign * (scores[start + place] if place < found else np.inf)
+            answer.scores[reservoir.number, place] = sign * (scores[start + place] if place < count else np.inf)
+    return verified

@@ -1,296 +1,307 @@
-"""What the two pruned scans share: their rounds, and what becomes of a visit's survivors."""
+"""What the two pruned scans share: the queries in the basis, and what becomes of a visit's survivors."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ..arguments import Bools, DoubleMatrix, Doubles, FloatMatrix, Floats, Longs, Struct, aligned_empty, aligned_zeros
-from ..building.projecting import Basis, RotatingScratch, centre_query, rotate_precisely
+from ..arguments import Bools, Doubles, FloatMatrix, Floats, Longs, Struct, aligned_empty, aligned_zeros
+from ..building.projecting import Basis, RotatingScratch, centre_query, new_rotating_scratch, rotate_precisely
 from ..distance import Geometry, open_visit, set_radius
 from ..format import Segment, prefetch_slot
-from ..language import LANES, atomics, inlined, kernel, padded, simd, subroutine
+from ..language import LANES, inlined, padded, simd, subroutine
 from ..scoring import Problem, score
-from ..selecting import cutoff, list_bits, mark_up_to, pad, rough_cutoff
+from ..selecting import list_bits, mark_up_to, pad, rough_cutoff
 from ..stages.collecting import (
-    LARGEST_SCORE,
     MOST_CANDIDATES,
     REFINED,
     VERIFIED,
     Candidates,
     Collector,
-    lower_threshold,
+    admits,
+    copies_wanted,
+    count_work,
     new_candidates,
+    offer,
+    rows_for_threshold,
+    threshold_of,
 )
-from ..stages.refining import (
-    RefiningScratch,
-    code_for_refining,
-    new_refining_scratch,
-    refine,
-    slots_ahead,
-)
-from ..stages.routing import FINISHED, NOT_STARTED, Plan, list_tasks, route
-from .delivering import Share, deliver, own_part
+from ..stages.conditions import Conditions, is_flagged
+from ..stages.refining import RefiningScratch, code_for_refining, new_refining_scratch, refine, slots_ahead
+from ..stages.routing import FINISHED, NOT_STARTED, Round, new_round, route
+from ..stages.widths import HeadWidths
+from .delivering import deliver
 
 _REFINED_AT_ONCE = 256  # before the radius is brought up to date
 
 
-class ProjectedQueries(Struct):
+class PreparedRows(Struct):
+    """A layout, as a search takes it."""
+
+    basis: Basis
+    geometry: Geometry
+    segments: tuple[Segment, ...]
+    first_rows: Longs  # of each segment
+    first_slots: Longs
+    covered: int  # rows
+    unindexed: Longs  # the rows among those that no segment holds
+    # What searches have learnt. It changes, and affects speed alone.
+    head_widths: HeadWidths
+    column_record: Longs
+
+
+class LayoutSizes(NamedTuple):
+    """What scratch depends on. The first two are rounded up, so that layouts can share it."""
+
+    blocks: int  # the most in a segment
+    block_rows: int
+    width: int
+    columns: int
+
+
+class Budget(Struct):
+    """In nanoseconds. A query is given up once its survivors have cost more than the plain scan would."""
+
+    first_credit: float
+    credit: float  # for each row of a block that it visits
+    reserve: float  # what all queries together may waste beyond that, since the plain scan of even one reads every row
+    refining: float
+    verifying: float
+
+
+class PrunedQueries(Struct):
     """The queries in the basis, and how each has fared."""
 
     centred: FloatMatrix  # (queries, padded d): moved to the origin, and scaled
     points: FloatMatrix  # (queries, padded width): rotated too
     lengths: Doubles  # before scaling. NaN, with zero vectors, for a query that the basis cannot hold
-    credits: Doubles  # nanoseconds that each may still waste on survivors
-    reserve: Doubles  # (1,): what all together may waste beyond that, since the plain scan of even one reads every row
+    orders: Annotated[np.ndarray, np.uint16, 2]  # the 4-bit columns, as each query reads them
+    first_slots: Longs
+    credits: Doubles  # what each may still waste on survivors
+    reserve: Doubles  # (1,)
     given_up: Bools  # the query is left to the plain scan
-
-
-class Target(NamedTuple):
-    """The rows that a scan may return."""
-
-    segment: Segment
-    geometry: Geometry
-    first_row: int  # the position of the segment's first row
-    allowed: Bools  # a flag for each position, or empty if all are allowed
-    allowed_share: float
-    first_slots: Longs  # for each query, the first slot that it may return; or empty
-
-
-class Budget(NamedTuple):
-    """In nanoseconds. A query is given up once its survivors have cost more than the plain scan would."""
-
-    credit: float  # for each row of a block that it visits
-    refining: float
-    verifying: float
+    round: Round
 
 
 class VisitScratch(Struct):
+    rotating: RotatingScratch
     refining: RefiningScratch
     candidates: Candidates
     nearness: Floats
     spare: Floats
 
 
-def new_visit_scratch(blocks: int, width: int) -> VisitScratch:
-    nearness, spare = aligned_empty(padded(blocks), np.float32), aligned_empty(4 * MOST_CANDIDATES, np.float32)
-    return VisitScratch(new_refining_scratch(width), new_candidates(), nearness, spare)
+class SegmentScan(NamedTuple):
+    """One thread's part in the scan of one segment."""
+
+    problem: Problem
+    collector: Collector
+    segment: Segment
+    geometry: Geometry
+    first_row: int
+    first_slot: int
+    queries: PrunedQueries
+    budget: Budget
+    scratch: VisitScratch
 
 
-def new_projected_queries(queries: int, d: int, width: int) -> ProjectedQueries:
-    centred, points = (
-        aligned_zeros((queries, padded(d)), np.float32),
-        aligned_zeros((queries, padded(width)), np.float32),
+def new_pruned_queries(queries: int, d: int, sizes: LayoutSizes, threads: int) -> PrunedQueries:
+    return PrunedQueries(
+        centred=aligned_zeros((queries, padded(d)), np.float32),
+        points=aligned_zeros((queries, padded(sizes.width)), np.float32),
+        lengths=np.empty(queries),
+        orders=np.empty((queries, sizes.columns), np.uint16),
+        first_slots=np.empty(queries, np.int64),
+        credits=np.empty(queries),
+        reserve=np.empty(1),
+        given_up=np.empty(queries, np.bool_),
+        round=new_round(queries, sizes.blocks, threads),
     )
-    return ProjectedQueries(
-        centred, points, np.empty(queries), np.empty(queries), np.empty(1), np.empty(queries, np.bool_)
-    )
 
 
-@kernel
+def new_visit_scratch(d: int, sizes: LayoutSizes) -> VisitScratch:
+    nearness, spare = aligned_empty(padded(sizes.blocks), np.float32), aligned_empty(4 * MOST_CANDIDATES, np.float32)
+    rotating, refining = new_rotating_scratch(d, sizes.width), new_refining_scratch(sizes.width)
+    return VisitScratch(rotating, refining, new_candidates(), nearness, spare)
+
+
+@subroutine
 def project_queries(
-    basis: Basis,
-    queries: DoubleMatrix,
-    credit: float,
-    reserve: float,
-    share: Share,
-    projected: ProjectedQueries,
-    known: FloatMatrix,
-    scratch: RotatingScratch,
+    basis: Basis, wide: np.ndarray, some: range, queries: PrunedQueries, scratch: RotatingScratch
 ) -> None:
-    """Take the queries into the basis. `known`, unless it is empty, gets their columns as the ordering knows them."""
-    own = own_part(share, len(queries))
-    for query in own:
-        length = projected.lengths[query] = centre_query(basis, queries[query], projected.centred[query])
-        projected.credits[query], projected.given_up[query] = credit, np.isnan(length)
-    projected.reserve[0] = reserve
-    rotate_precisely(basis, projected.centred[own.start : own.stop], projected.points[own.start : own.stop], scratch)
-    for query in range(own.start, min(own.stop, len(known))):
-        for column in range(len(basis.places)):
-            known[query, column] = projected.points[query, basis.places[column]]
+    for query in some:
+        queries.lengths[query] = centre_query(basis, wide[query], queries.centred[query])
+    rotate_precisely(basis, queries.centred[some.start : some.stop], queries.points[some.start : some.stop], scratch)
 
 
 @inlined
-def first_slot_of(target: Target, query: int) -> int:
-    return max(target.first_slots[query], 0) if len(target.first_slots) else 0
+def start_pruning(queries: PrunedQueries, query: int, number: int, conditions: Conditions, budget: Budget) -> None:
+    queries.first_slots[query] = conditions.first_slots[number] if len(conditions.first_slots) else 0
+    queries.credits[query], queries.reserve[0] = budget.first_credit, budget.reserve
+    queries.given_up[query] = np.isnan(queries.lengths[query])
+
+
+@inlined
+def first_slot_of(scan: SegmentScan, query: int) -> int:
+    return max(scan.queries.first_slots[query] - scan.first_slot, 0)
+
+
+@inlined
+def route_query(scan: SegmentScan, query: int, is_first_round: bool, quota: int) -> None:
+    queries, threshold = scan.queries, threshold_of(scan.collector, query)
+    if queries.given_up[query] or is_first_round:
+        queries.round.reached[query] = FINISHED if queries.given_up[query] else NOT_STARTED
+    point, length, first = queries.points[query], queries.lengths[query], first_slot_of(scan, query)
+    route(
+        scan.segment, scan.geometry, point, length, threshold, first, quota, scan.scratch.nearness, queries.round, query
+    )
 
 
 @subroutine
-def route_queries(
-    target: Target,
-    projected: ProjectedQueries,
-    collector: Collector,
-    queries: int,
-    is_first: bool,
-    quota: int,
-    share: Share,
-    plan: Plan,
-    scratch: VisitScratch,
-) -> None:
-    for query in own_part(share, queries):
-        if projected.given_up[query] or is_first:
-            plan.reached[query] = FINISHED if projected.given_up[query] else NOT_STARTED
-        point, length, threshold = projected.points[query], projected.lengths[query], collector.thresholds[query]
-        first = first_slot_of(target, query)
-        route(target.segment, target.geometry, point, length, threshold, first, quota, scratch.nearness, plan, query)
-
-
-@kernel
-def route_round(
-    target: Target,
-    projected: ProjectedQueries,
-    collector: Collector,
-    queries: int,
-    is_first: bool,
-    quota: int,
-    share: Share,
-    plan: Plan,
-    scratch: VisitScratch,
-) -> None:
-    route_queries(target, projected, collector, queries, is_first, quota, share, plan, scratch)
-
-
-@kernel
-def list_round(plan: Plan, queries: int, blocks: int, threads: int) -> int:
-    return list_tasks(plan, queries, blocks, threads)
-
-
-@subroutine
-def begin_visit(
-    target: Target, projected: ProjectedQueries, collector: Collector, number: int, query: int, visit: np.record
-) -> bool:
+def begin_visit(scan: SegmentScan, number: int, query: int, visit: np.record) -> bool:
     """Describe a query's visit to a block. Return False if the block is out of its reach."""
-    segment, squares = target.segment, simd.repeat(np.float32(0))
+    segment, queries, squares = scan.segment, scan.queries, simd.repeat(np.float32(0))
     length, centre = segment.query_lengths[number], segment.centres[number]
     for j in range(0, len(centre), LANES):
-        offset = simd.load(projected.centred[query], j) * length - simd.load(centre, j)
+        offset = simd.load(queries.centred[query], j) * length - simd.load(centre, j)
         squares = simd.multiply_add(offset, offset, squares)
     visit.query = query
     square = np.float64(simd.total(squares))
-    open_visit(target.geometry, segment.blocks[number], np.float64(length), projected.lengths[query], square, visit)
-    return set_radius(target.geometry, collector.thresholds[query], visit) and not projected.given_up[query]
+    open_visit(scan.geometry, segment.blocks[number], np.float64(length), queries.lengths[query], square, visit)
+    return update_radius(scan, visit) and not queries.given_up[query]
 
 
 @inlined
-def _is_allowed(target: Target, slot: int) -> bool:
-    position = target.segment.ids[slot]
-    return position >= 0 and (len(target.allowed) == 0 or target.allowed[target.first_row + position])
+def update_radius(scan: SegmentScan, visit: np.record) -> bool:
+    return set_radius(scan.geometry, threshold_of(scan.collector, visit.query), visit)
 
 
 @subroutine
-def list_survivors(target: Target, number: int, query: int, masks: np.ndarray, survivors: np.ndarray) -> int:
-    """List the marked slots of a block that the query may return. The masks are used up."""
-    block = target.segment.blocks[number]
-    count, first = list_bits(masks, block.rows, survivors), first_slot_of(target, query) - block.first_slot
-    if len(target.allowed) == 0 and first <= 0:
+def list_survivors(scan: SegmentScan, number: int, query: int, masks: np.ndarray, survivors: np.ndarray) -> int:
+    """List the marked slots of a block, but for those that are not worth refining. The masks are used up."""
+    block, conditions = scan.segment.blocks[number], scan.collector.conditions
+    count, first = list_bits(masks, block.rows, survivors), first_slot_of(scan, query) - block.first_slot
+    if len(conditions.flags) == 0 and first <= 0:
         return count
     kept = 0
     for i in range(count):
         slot = survivors[kept] = survivors[i]
-        kept += (slot >= first) & (len(target.allowed) == 0 or _is_allowed(target, block.first_slot + slot))
+        position = scan.segment.ids[block.first_slot + slot]
+        kept += (slot >= first) & (position >= 0 and is_flagged(conditions, scan.first_row + position))
     return kept
 
 
 @inlined
-def prefetch_survivors(target: Target, number: int, survivors: np.ndarray) -> None:
+def prefetch_survivors(segment: Segment, number: int, survivors: np.ndarray) -> None:
     """Fetch what refining reads before it can prefetch for itself."""
-    for i in range(min(slots_ahead(target.segment), len(survivors))):
-        prefetch_slot(target.segment, target.segment.blocks[number].first_slot + survivors[i])
+    for i in range(min(slots_ahead(segment), len(survivors))):
+        prefetch_slot(segment, segment.blocks[number].first_slot + survivors[i])
 
 
 @inlined
-def seeds_wanted(target: Target, collector: Collector, number: int, query: int) -> int:
-    """Return how many of a block's likeliest rows to refine for a first threshold, or 0 if that would not help."""
-    count = int((2 * collector.k + 8) / target.allowed_share)
-    helps = collector.k > 0 and count <= min(target.segment.blocks[number].rows // 2, MOST_CANDIDATES)
-    return count if helps and collector.thresholds[query] == np.inf else 0
+def _seeds_fit(scan: SegmentScan, number: int, query: int, count: int) -> bool:
+    most = min(scan.segment.blocks[number].rows // 2, MOST_CANDIDATES)
+    return count <= most and threshold_of(scan.collector, query) == np.inf
+
+
+@inlined
+def _first_seeds(scan: SegmentScan) -> int:
+    """A filter's keys are rough, so more rows are refined than the collector needs."""
+    return int(1.8 * rows_for_threshold(scan.collector) + 8 / scan.collector.conditions.flagged_share + 0.5)
+
+
+@inlined
+def needs_seeds(scan: SegmentScan, number: int, query: int) -> bool:
+    return _seeds_fit(scan, number, query, _first_seeds(scan))
 
 
 @subroutine
 def seed(
-    target: Target,
-    projected: ProjectedQueries,
-    collector: Collector,
-    number: int,
-    visit: np.record,
-    keys: np.ndarray,
-    masks: np.ndarray,
-    survivors: np.ndarray,
-    scratch: VisitScratch,
+    scan: SegmentScan, number: int, visit: np.record, keys: np.ndarray, masks: np.ndarray, survivors: np.ndarray
 ) -> None:
     """Give a query a threshold, from the rows with the lowest keys. The visit will find those rows again."""
-    segment, geometry, query, candidates = target.segment, target.geometry, visit.query, scratch.candidates
-    rows, wanted = segment.blocks[number].rows, seeds_wanted(target, collector, number, query)
-    if wanted:  # or else another thread has been quicker
-        pad(keys, rows)
+    segment, geometry, scratch, query = scan.segment, scan.geometry, scan.scratch, visit.query
+    rows, wanted = segment.blocks[number].rows, _first_seeds(scan)
+    pad(keys, rows)
+    while _seeds_fit(scan, number, query, wanted):
         mark_up_to(keys, rows, rough_cutoff(keys, rows, wanted, scratch.spare), masks)
-        seeds = survivors[: min(list_survivors(target, number, query, masks, survivors), MOST_CANDIDATES)]
-        prefetch_survivors(target, number, seeds)
-        coded = code_for_refining(segment, geometry, number, visit, projected.points[query], scratch.refining)
-        count = refine(segment, geometry, number, visit, coded, seeds, len(seeds), 0, scratch.refining, candidates)
-        pad(candidates.highs, count)
-        lower_threshold(collector, query, cutoff(candidates.highs, count, LARGEST_SCORE, collector.k, collector.k))
-        atomics.fetch_add(collector.counters, REFINED, len(seeds))
-    set_radius(geometry, collector.thresholds[query], visit)
+        seeds = survivors[: min(list_survivors(scan, number, query, masks, survivors), MOST_CANDIDATES)]
+        prefetch_survivors(segment, number, seeds)
+        coded = code_for_refining(segment, geometry, number, visit, scan.queries.points[query], scratch.refining)
+        count = refine(
+            segment,
+            geometry,
+            number,
+            visit,
+            coded,
+            seeds,
+            len(seeds),
+            scan.first_row,
+            scratch.refining,
+            scratch.candidates,
+        )
+        offer(scan.collector, query, scratch.candidates, count)
+        count_work(scan.collector, REFINED, len(seeds))
+        wanted *= 4
+    update_radius(scan, visit)
 
 
 @subroutine
-def finish_visit(
-    problem: Problem,
-    target: Target,
-    projected: ProjectedQueries,
-    collector: Collector,
-    budget: Budget,
-    number: int,
-    visit: np.record,
-    survivors: np.ndarray,
-    count: int,
-    scratch: VisitScratch,
-) -> int:
+def finish_visit(scan: SegmentScan, number: int, visit: np.record, survivors: np.ndarray, count: int) -> int:
     """Refine and deliver the first `count` survivors. Return how many of them were needless."""
-    segment, geometry, query, candidates = target.segment, target.geometry, visit.query, scratch.candidates
-    rejected, verified = count, 0
+    segment, geometry, scratch, budget, query = scan.segment, scan.geometry, scan.scratch, scan.budget, visit.query
+    rejected, wasted = count, 0
     if count:
-        coded = code_for_refining(segment, geometry, number, visit, projected.points[query], scratch.refining)
+        coded = code_for_refining(segment, geometry, number, visit, scan.queries.points[query], scratch.refining)
         for start in range(0, count, _REFINED_AT_ONCE):
             some, size = survivors[start:], min(count - start, _REFINED_AT_ONCE)
             found = refine(
-                segment, geometry, number, visit, coded, some, size, target.first_row, scratch.refining, candidates
+                segment,
+                geometry,
+                number,
+                visit,
+                coded,
+                some,
+                size,
+                scan.first_row,
+                scratch.refining,
+                scratch.candidates,
             )
             if found:
                 rejected -= found
-                verified += deliver(problem, collector, query, candidates, found)
-                if not set_radius(geometry, collector.thresholds[query], visit):
+                wasted += deliver(scan.problem, scan.collector, query, scratch.candidates, found)
+                if not update_radius(scan, visit):
                     break
-        spent = rejected * budget.refining + verified * budget.verifying
-        _charge(projected, query, spent - segment.blocks[number].rows * budget.credit)
+        spent = rejected * budget.refining + wasted * budget.verifying
+        _charge(scan.queries, query, spent - segment.blocks[number].rows * budget.credit)
     return rejected
 
 
 @inlined
-def _charge(projected: ProjectedQueries, query: int, cost: float) -> None:
+def _charge(queries: PrunedQueries, query: int, cost: float) -> None:
     """It needs no lock, since a lost update only delays giving up."""
-    left = projected.credits[query] - cost
-    projected.credits[query] = max(left, 0.0)
+    left = queries.credits[query] - cost
+    queries.credits[query] = max(left, 0.0)
     if left < 0:
-        projected.reserve[0] += left
-        if projected.reserve[0] < 0:
-            projected.given_up[query] = True
+        queries.reserve[0] += left
+        if queries.reserve[0] < 0:
+            queries.given_up[query] = True
 
 
 @subroutine
-def visit_copies(
-    problem: Problem, target: Target, collector: Collector, number: int, query: int, candidates: Candidates
-) -> None:
-    """Score a block of copies once. Its ids ascend, so only the first k can win."""
-    block, shared, found, count = target.segment.blocks[number], np.nan, 0, 0
-    for slot in range(max(block.first_slot, first_slot_of(target, query)), block.first_slot + block.rows):
-        if _is_allowed(target, slot):
-            row = target.first_row + target.segment.ids[slot]
-            if found == 0:
-                shared = score(problem.rows, problem.scoring, problem.queries[query], row)
-                atomics.fetch_add(collector.counters, VERIFIED, 1)
-            if not shared <= collector.thresholds[query] or 0 < collector.k <= found:
-                break
+def visit_copies(scan: SegmentScan, number: int, query: int) -> None:
+    """Score a block of copies once. Its ids ascend, so only the first can win."""
+    problem, collector, candidates = scan.problem, scan.collector, scan.scratch.candidates
+    block, shared, found, count = scan.segment.blocks[number], np.nan, 0, 0
+    for slot in range(max(block.first_slot, first_slot_of(scan, query)), block.first_slot + block.rows):
+        row = scan.first_row + scan.segment.ids[slot]
+        if row < scan.first_row:  # it has been removed
+            continue
+        if np.isnan(shared):
+            shared = score(problem.rows, problem.scoring, problem.queries[query], row)
+            count_work(collector, VERIFIED, 1)
+        if not shared <= threshold_of(collector, query) or found == copies_wanted(collector):
+            break
+        if admits(collector, query, row):
             candidates.lows[count], candidates.highs[count], candidates.rows[count] = shared, shared, row
             found, count = found + 1, count + 1
             if count == MOST_CANDIDATES:

@@ -5,26 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arguments import FloatMatrix, Floats, Longs, Struct, UnsignedShorts, aligned_zeros
+from ..distance import LARGEST_SQUARE
 from ..language import LANES, inlined, simd, subroutine
-from ..selecting import list_bits, mark_up_to, mask_count, pad, rough_cutoff
+from ..rows import Span, row_at
+from ..selecting import MASK_BITS, list_bits, mark_up_to, mask_count, pad, rough_cutoff
 from .collecting import MOST_CANDIDATES, Candidates
 
 LARGEST_TILE = MOST_CANDIDATES  # rows
-_TILE_STRIDE = LARGEST_TILE + 5 * LANES  # off a power of two, or a group's rows would share sets of the cache
-NO_IDS = np.empty(0, np.int64)
-
-
-class Span(NamedTuple):
-    """Rows `ids[start:stop]`, or with no ids rows `start` to `stop`."""
-
-    start: int
-    stop: int
-    ids: Longs = NO_IDS
-
-
-@inlined
-def row_at(span: Span, place: int) -> int:
-    return span.ids[span.start + place] if len(span.ids) else span.start + place
+TILE_STRIDE = LARGEST_TILE + 5 * LANES  # off a power of two, or a group's rows would share sets of the cache
 
 
 class BoundedTile(Struct):
@@ -32,11 +20,11 @@ class BoundedTile(Struct):
 
     lows: FloatMatrix  # (queries in hand, rows)
     widths: Floats  # the part of a width that is the same for all queries
-    steps: Floats  # of the rows' codes, or zeros
+    steps: Floats  # what the rest is in proportion to: the step of a row's codes, or its length
+    marked: Longs  # a bit for each row that is to be picked next
+    picked: Longs  # likewise, for those that the query in hand has had
     # Scratch
-    highs: Floats
     spare: Floats
-    masks: Longs
     places: UnsignedShorts
 
 
@@ -45,43 +33,55 @@ class QueryScale(NamedTuple):
 
     slope: float
     intercept: float  # NaN for a query that cannot be bounded
-    width: float  # that every row has beside its own
+    # What a width has beside the row's own.
+    width_per_low: float
+    width: float
     width_per_step: float
 
 
 def new_bounded_tile(queries: int) -> BoundedTile:
-    widths, steps, highs, spare = aligned_zeros((4, _TILE_STRIDE), np.float32)
-    lows, masks = aligned_zeros((queries, _TILE_STRIDE), np.float32), np.zeros(mask_count(LARGEST_TILE), np.int64)
-    return BoundedTile(lows, widths, steps, highs, spare, masks, np.empty(LARGEST_TILE, np.uint16))
+    widths, steps, spare = aligned_zeros((3, TILE_STRIDE), np.float32)
+    lows, masks = aligned_zeros((queries, TILE_STRIDE), np.float32), np.zeros((2, mask_count(LARGEST_TILE)), np.int64)
+    return BoundedTile(lows, widths, steps, masks[0], masks[1], spare, np.empty(LARGEST_TILE, np.uint16))
 
 
 @inlined
-def pick_candidates(
-    tile: BoundedTile, member: int, span: Span, scale: QueryScale, threshold: float, k: int, candidates: Candidates
-) -> int:
-    """Make candidates of the rows that can be within the threshold and among the best k. Return how many."""
-    limit = (threshold - scale.intercept) / scale.slope
-    count = mark_up_to(tile.lows[member], span.stop - span.start, limit, tile.masks)
-    return _list_candidates(tile, member, span, scale, count, k, candidates) if count else 0
+def mark_within(tile: BoundedTile, member: int, size: int, scale: QueryScale, threshold: float) -> int:
+    """Mark the rows that can be within the threshold, and return how many."""
+    return mark_up_to(tile.lows[member], size, (threshold - scale.intercept) / scale.slope, tile.marked)
+
+
+@inlined
+def mark_likeliest(tile: BoundedTile, member: int, size: int, count: int) -> None:
+    pad(tile.lows[member], size)
+    mark_up_to(tile.lows[member], size, rough_cutoff(tile.lows[member], size, count, tile.spare), tile.marked)
+
+
+@inlined
+def unmark_picked(tile: BoundedTile, size: int) -> int:
+    """Return how many marks are left."""
+    count = 0
+    for mask in range((size + MASK_BITS - 1) // MASK_BITS):
+        tile.marked[mask] &= ~tile.picked[mask]
+        count += simd.bit_count(tile.marked[mask])
+    return count
 
 
 @subroutine
-def _list_candidates(
-    tile: BoundedTile, member: int, span: Span, scale: QueryScale, marked: int, k: int, candidates: Candidates
-) -> int:
-    lows, size = tile.lows[member], span.stop - span.start
-    if k and marked > 3 * k + 12 and not np.isnan(scale.intercept):  # the tile alone gives a lower threshold
-        for j in range(0, size, LANES):
-            widths = simd.multiply_add(simd.load(tile.steps, j), scale.width_per_step, simd.load(tile.widths, j))
-            simd.store(tile.highs, j, simd.load(lows, j) + widths)
-        pad(tile.highs, size)
-        mark_up_to(lows, size, rough_cutoff(tile.highs, size, k, tile.spare) + scale.width, tile.masks)
-    count = list_bits(tile.masks, size, tile.places)
+def pick_marked(tile: BoundedTile, member: int, span: Span, scale: QueryScale, candidates: Candidates) -> int:
+    """Make candidates of the marked rows, and return how many."""
+    size = span.stop - span.start
+    for mask in range((size + MASK_BITS - 1) // MASK_BITS):
+        tile.picked[mask] |= tile.marked[mask]
+    count = list_bits(tile.marked, size, tile.places)
     for i in range(count):
         place = tile.places[i]
-        low = scale.slope * lows[place] + scale.intercept
-        high = low + scale.slope * (tile.widths[place] + tile.steps[place] * scale.width_per_step + scale.width)
+        value = tile.lows[member, place]
+        width = tile.widths[place] + value * scale.width_per_low + scale.width
+        width += tile.steps[place] * scale.width_per_step if scale.width_per_step else 0.0
+        low = scale.slope * value + scale.intercept
+        high = low + scale.slope * width
         candidates.lows[i] = low if low > -np.inf else -np.inf
-        candidates.highs[i] = high if high < np.inf else np.inf
+        candidates.highs[i] = high if high < np.inf and value < LARGEST_SQUARE else np.inf  # a sum may have overflowed
         candidates.rows[i] = row_at(span, place)
     return count

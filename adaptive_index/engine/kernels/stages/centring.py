@@ -8,16 +8,15 @@ from ..allowances import Allowances
 from ..arguments import DoubleMatrix, Doubles, FloatMatrix, Floats, Struct, aligned_zeros
 from ..distance import (
     LARGEST_SQUARE,
-    ignores_query_length,
     product_query_factor,
     product_query_terms,
     product_row_terms,
 )
 from ..language import LANES, Lanes, inlined, padded, simd, subroutine
-from ..rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
+from ..metrics import is_similarity
+from ..rows import Rows, Span, doubles_of, floats_of, holds_doubles, load_doubles, load_some, row_at
 from ..scoring import Problem
-from .bounded_tile import Span, row_at
-from .panels import GROUP
+from ..tuning import GROUP
 
 _SAMPLE = 27
 
@@ -94,7 +93,7 @@ def choose_centres(problem: Problem, members: np.ndarray, span: Span, centred: C
         for j in range(0, len(query), LANES):
             simd.store(sample[i], j, simd.load(query, j) * factor)
     _find_centre(sample, centre)
-    if ignores_query_length(kind):
+    if is_similarity(kind):
         shrink = 1 / max(np.sqrt(_dot(centre, centre)), 1.0)
         for j in range(len(centre)):
             centred.query_centre[j] = centre[j] * shrink
@@ -119,9 +118,7 @@ def centre_queries(problem: Problem, members: np.ndarray, allow: Allowances, cen
         squares, largest = simd.repeat(0.0), simd.repeat(np.float32(0))
         for j in range(0, len(query), LANES):
             own_centre = simd.convert(simd.load(centred.query_centre, j), np.float64)
-            offset = simd.load(query, j) * factor - (
-                own_centre if ignores_query_length(kind) else simd.load(row_centre, j)
-            )
+            offset = simd.load(query, j) * factor - (own_centre if is_similarity(kind) else simd.load(row_centre, j))
             simd.store(target, j, simd.convert(offset, np.float32))
             squares = simd.multiply_add(offset, offset, squares)
             largest = simd.larger(simd.magnitude(simd.load(target, j)), largest)

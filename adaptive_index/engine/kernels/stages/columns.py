@@ -7,25 +7,20 @@ cheaper than another pass. Sums saturate, which only lowers the bound.
 import numpy as np
 
 from ..arguments import CACHE_LINE, Floats, Ints, Longs, Struct, UnsignedShorts, aligned_empty
-from ..distance import Geometry, is_euclidean
+from ..distance import Geometry
 from ..format import STRIP, Segment, column_start, strips_of, terms_start
 from ..language import LANES, Lanes, inlined, lookups, padded, products, simd, subroutine, views
+from ..metrics import is_euclidean
 from ..selecting import mask_count
-from .tables import CELLS, TABLES_AT_ONCE, Pricing, Tables, TableTuning, choose_pricing, make_tables, new_tables
+from ..tuning import Tuning
+from .tables import CELLS, TABLES_AT_ONCE, Pricing, Tables, choose_pricing, make_tables, new_tables
 
 PASS = 8  # columns
 _QUARTER = STRIP // 4
 _LARGEST_SUM = 2**16 - 1
 
 
-class ColumnTuning(Struct):
-    tables: TableTuning = TableTuning()
-    last_rows: int = 2  # a strip with no more survivors than this is left to refining
-    strips_ahead: int = 24  # of prefetching
-    seeding_columns: int = 64
-
-
-class ColumnScratch(Struct):
+class StripScratch(Struct):
     tables: Tables
     sums: UnsignedShorts  # for each slot
     active: Ints  # the strips that are still being read
@@ -33,11 +28,11 @@ class ColumnScratch(Struct):
     keys: Floats  # the result when seeding: for each slot, a number that grows with its likely distance
 
 
-def new_column_scratch(rows: int) -> ColumnScratch:
+def new_strip_scratch(rows: int) -> StripScratch:
     slots = padded(rows, STRIP)
     sums, keys = aligned_empty(slots, np.uint16), aligned_empty(slots + LANES, np.float32)
     active, masks = np.zeros(slots // STRIP, np.int32), np.zeros(mask_count(slots), np.int64)
-    return ColumnScratch(new_tables(), sums, active, masks, keys)
+    return StripScratch(new_tables(), sums, active, masks, keys)
 
 
 @inlined
@@ -108,7 +103,7 @@ def _prefetch_terms(segment: Segment, block: np.record, strip: int) -> None:
 
 
 @subroutine
-def prefetch_first_pass(segment: Segment, number: int, order: np.ndarray, tuning: ColumnTuning) -> None:
+def prefetch_first_pass(segment: Segment, number: int, order: np.ndarray, tuning: Tuning) -> None:
     lines, block = views.on_stack(PASS, np.int64), segment.blocks[number]
     _prefetch_columns(segment.columns[number], order, 0)
     _locate(segment, block, order, 0, lines)
@@ -126,8 +121,8 @@ def filter_by_columns(
     point: np.ndarray,
     order: np.ndarray,
     is_seeding: bool,
-    tuning: ColumnTuning,
-    scratch: ColumnScratch,
+    tuning: Tuning,
+    scratch: StripScratch,
 ) -> int:
     """Set the scratch's masks, or when seeding its keys. Return how many codes were read."""
     block, columns, tables, active = segment.blocks[number], segment.columns[number], scratch.tables, scratch.active
@@ -135,7 +130,7 @@ def filter_by_columns(
     if is_seeding:  # as far as a typical row
         width = min(width, tuning.seeding_columns)
         radius = np.sqrt((block.mean_square + visit.square) * (1 if is_euclidean(geometry.kind) else width))
-    pricing = choose_pricing(geometry, block, visit, radius, tuning.tables)
+    pricing = choose_pricing(geometry, block, visit, radius, tuning)
     limit, lines, next_lines = pricing.limit, views.on_stack(PASS, np.int64), views.on_stack(PASS, np.int64)
     for strip in range(count):
         active[strip] = strip
@@ -144,7 +139,7 @@ def filter_by_columns(
         if first % TABLES_AT_ONCE == 0:
             _prefetch_columns(columns, order, first + TABLES_AT_ONCE)
             make_tables(
-                geometry.kind, columns, order[first:], point, visit.block_length, pricing, limit, tuning.tables, tables
+                geometry.kind, columns, order[first:], point, visit.block_length, pricing, limit, tuning, tables
             )
         limit -= simd.total(simd.load(tables.least_entries, first % TABLES_AT_ONCE, PASS))
         if limit < 0 and not is_seeding:
@@ -174,8 +169,8 @@ def _make_pass(
     next_lines: np.ndarray,
     count: int,
     most: int,
-    tuning: ColumnTuning,
-    scratch: ColumnScratch,
+    tuning: Tuning,
+    scratch: StripScratch,
 ) -> int:
     """Add a pass to the sums of the active strips, and mark those up to `most`. Return how many strips stay active."""
     nibbles, sums, active = segment.nibbles, scratch.sums, scratch.active

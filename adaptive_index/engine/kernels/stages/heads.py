@@ -27,7 +27,8 @@ from ..format import (
 )
 from ..language import LANES, SLICE, Lanes, inlined, padded, products, simd, subroutine, views
 from ..selecting import MASK_BITS, mask_count
-from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
+from ..tuning import GROUP
+from .panels import CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
 
 MOST_ESTIMATED = 4 * GROUP  # queries at once
 _LARGEST_TERM = 1e37

@@ -10,8 +10,8 @@ from ..arguments import IntMatrix, Struct, aligned_empty, aligned_zeros
 from ..coding import LARGEST_CODE, LEAST_STEP, LONGEST_QUERY_HALF, STRETCH, round_to_bytes, step_for_halves
 from ..format import WORD
 from ..language import HAS_SHORT_SUMS, LANES, LARGEST_QUERY_CODE, SLICE, Lanes, inlined, padded, products, simd, views
+from ..tuning import GROUP
 
-GROUP = 6  # queries
 # Short sums are widened after each stretch. Others never need to be.
 _WORDS_SUMMED = STRETCH // WORD if HAS_SHORT_SUMS else 2**20
 

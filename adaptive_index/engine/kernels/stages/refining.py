@@ -10,9 +10,10 @@ import numpy as np
 
 from ..arguments import Floats, Ints, Struct, aligned_zeros
 from ..coding import LEAST_STEP, longest_row_codes
-from ..distance import Geometry, as_distance, as_sum, is_euclidean, remainder_length, score_range
+from ..distance import Geometry, as_distance, as_sum, remainder_length, score_range
 from ..format import BAND, LAST_BAND, Segment, all_codes, band_width, code_place, from_upper_half, prefetch_slot
 from ..language import LANES, Lanes, inlined, padded, products, simd, subroutine
+from ..metrics import is_euclidean
 from .collecting import Candidates
 
 _PAIRS = 2 * LANES  # columns that are multiplied at once

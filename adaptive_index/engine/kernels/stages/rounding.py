@@ -12,10 +12,11 @@ from ..arguments import FloatMatrix, Floats, IntMatrix, Struct, aligned_zeros
 from ..coding import LONGEST_ROW_HALF, round_to_bytes
 from ..format import WORD
 from ..language import HAS_SHORT_SUMS, LANES, SLICE, Lanes, inlined, padded, simd, subroutine, views
-from ..rows import Rows, prefetch_row, rows_ahead
-from .bounded_tile import LARGEST_TILE, BoundedTile, QueryScale, Span, row_at
+from ..rows import Rows, Span, prefetch_row, row_at, rows_ahead
+from ..tuning import GROUP
+from .bounded_tile import LARGEST_TILE, BoundedTile, QueryScale
 from .centring import CentredQueries, centre_row
-from .panels import GROUP, CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, row_step, store_codes
+from .panels import CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, row_step, store_codes
 
 _TILE_BYTES = 3 * 2**16  # a tile's codes stay in the second-level cache while all queries pass
 _STEP, _ERROR = range(2)
@@ -40,12 +41,8 @@ def new_rounded_queries(queries: int, d: int) -> RoundedQueries:
     return RoundedQueries(new_coded_queries(queries, d), np.zeros((padded(queries, GROUP), 2), np.float32))
 
 
-def tile_rows(row_bytes: int) -> int:
-    return min(padded(_TILE_BYTES // row_bytes + 1, 4 * LANES), LARGEST_TILE)
-
-
 def new_rounded_tile(d: int) -> RoundedTile:
-    rows, offset = tile_rows(padded(d)), aligned_zeros(padded(d), np.float32)
+    rows, offset = min(padded(_TILE_BYTES // padded(d) + 1, 64), LARGEST_TILE), aligned_zeros(padded(d), np.float32)
     panel, codes = new_panel(rows, padded(d) // WORD, np.int32), aligned_zeros((LANES, padded(d)), np.int8)
     return RoundedTile(rows, panel, aligned_zeros(rows, np.float32), offset, codes)
 
@@ -55,13 +52,6 @@ def round_queries(centred: CentredQueries, count: int, d: int, rounded: RoundedQ
     for member in range(count):
         step, error = code_query(centred.offsets[member], d, centred.terms[member].largest, rounded.coded, member)
         rounded.scales[member, _STEP], rounded.scales[member, _ERROR] = step, error
-
-
-@inlined
-def prefetch_ahead(rows: Rows, span: Span, place: int) -> None:
-    later = place + rows_ahead(rows)
-    if span.start + later < span.stop:
-        prefetch_row(rows, row_at(span, later))
 
 
 @subroutine
@@ -79,7 +69,8 @@ def round_tile(
     worst_error = longest = np.float32(0)
     for first in range(0, size, LANES):
         for place in range(first, min(first + LANES, size)):
-            prefetch_ahead(rows, span, place)
+            if place + rows_ahead(rows) < size:
+                prefetch_row(rows, row_at(span, place + rows_ahead(rows)))
             term, margin, largest = centre_row(rows, kind, row_at(span, place), centred, allow, rounded.offset)
             step = np.float32(row_step(rounded.offset, rows.d, largest, LONGEST_ROW_HALF * HAS_SHORT_SUMS))
             error, square = round_to_bytes(rounded.offset, rows.d, step, rounded.codes[place - first])
@@ -106,7 +97,7 @@ def rounded_scale(
     centred: CentredQueries, queries: RoundedQueries, member: int, extremes: tuple[float, float], allow: Allowances
 ) -> QueryScale:
     terms, slack = centred.terms[member], _slack(centred, queries, member, extremes, allow)
-    return QueryScale(terms.slope, terms.intercept - terms.slope * terms.margin, 2 * terms.margin, 2 * slack)
+    return QueryScale(terms.slope, terms.intercept - terms.slope * terms.margin, 0.0, 2 * terms.margin, 2 * slack)
 
 
 @subroutine

@@ -14,32 +14,30 @@ from ..format import CENTRE, HIGH, LOW, Segment
 from ..language import LANES, inlined, padded, simd, subroutine
 from ..selecting import count_up_to, cutoff
 
-MOST_QUERIES = 2**16
 NOT_STARTED = -1.0
 FINISHED = 2.0**126  # beyond the nearness of every block that is within reach
 
 TASK = np.dtype([("block", np.int64), ("start", np.int64), ("stop", np.int64)])
-TASKS, TAKEN = range(2)
 
 
-class Plan(Struct):
+class Round(Struct):
     """One round of one segment."""
 
     reached: Floats  # for each query: it has been sent to the blocks up to this nearness
     wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
     tasks: Annotated[np.ndarray, TASK, 1]
-    visitors: UnsignedShorts  # the queries of each task
-    counts: Longs  # of the tasks, and of those that threads have taken
+    visitors: UnsignedShorts  # the queries of each task. A chunk has far fewer than 2^16
+    counts: Longs  # (1,): of the tasks
     present: UnsignedShorts  # scratch: the queries that want any of 16 blocks
 
 
-def new_plan(queries: int, blocks: int, threads: int) -> Plan:
-    return Plan(
+def new_round(queries: int, blocks: int, threads: int) -> Round:
+    return Round(
         reached=np.empty(queries, np.float32),
         wanted=np.empty((padded(blocks) // LANES, queries), np.uint16),
         tasks=np.empty(blocks + 4 * threads + 1, TASK),
         visitors=np.empty(queries * blocks + 1, np.uint16),
-        counts=np.zeros(2, np.int64),
+        counts=np.zeros(1, np.int64),
         present=np.empty(queries + 1, np.uint16),
     )
 
@@ -54,14 +52,14 @@ def route(
     first_slot: int,
     quota: int,
     nearness: np.ndarray,
-    plan: Plan,
+    round_: Round,
     query: int,
 ) -> None:
     """Mark about `quota` of the query's nearest blocks, among those with a slot from `first_slot` on."""
-    size, reached, last = len(segment.query_lengths), plan.reached[query], FINISHED
+    size, reached, last = len(segment.query_lengths), round_.reached[query], FINISHED
     if reached == FINISHED:
         for group in range(size // LANES):
-            plan.wanted[group, query] = 0
+            round_.wanted[group, query] = 0
         return
     nearest = _measure_nearness(segment, geometry, point, length, threshold, first_slot, nearness)
     behind = count_up_to(nearness, size, reached)
@@ -72,8 +70,8 @@ def route(
         last = cutoff(nearness, size, FINISHED, behind + quota, behind + quota + quota // 2)
     for group in range(size // LANES):
         some = simd.load(nearness, group * LANES)
-        plan.wanted[group, query] = simd.not_above(some, last) & ~simd.not_above(some, reached)
-    plan.reached[query] = last
+        round_.wanted[group, query] = simd.not_above(some, last) & ~simd.not_above(some, reached)
+    round_.reached[query] = last
 
 
 @inlined
@@ -116,33 +114,38 @@ def _measure_nearness(
 
 
 @subroutine
-def list_tasks(plan: Plan, queries: int, blocks: int, threads: int) -> int:
+def list_tasks(round_: Round, queries: int, blocks: int, threads: int) -> int:
     """Turn the marks into tasks, and return how many. A block's visitors are divided only to keep all threads busy."""
     groups, most = (blocks + LANES - 1) // LANES, queries
     if threads > 1:
         visits = 0
         for group in range(groups):
             for query in range(queries):
-                visits += simd.bit_count(np.int64(plan.wanted[group, query]))
+                visits += simd.bit_count(np.int64(round_.wanted[group, query]))
         most = visits // threads + 1
     tasks = listed = 0
     for group in range(groups):
-        wanted, present, marked = plan.wanted[group], 0, np.int64(0)
+        wanted, present, marked = round_.wanted[group], 0, np.int64(0)
         for query in range(queries):
-            plan.present[present] = query
+            round_.present[present] = query
             present += wanted[query] != 0
             marked |= np.int64(wanted[query])
         while marked:
             bit, start = simd.lowest_bit(marked), listed
             marked &= marked - 1
             for i in range(present):
-                plan.visitors[listed] = plan.present[i]
-                listed += np.int64(wanted[plan.present[i]]) >> bit & 1
+                round_.visitors[listed] = round_.present[i]
+                listed += np.int64(wanted[round_.present[i]]) >> bit & 1
             count = listed - start
             parts = (count + most - 1) // most
             for part in range(parts):
-                task, tasks = plan.tasks[tasks], tasks + 1
+                task, tasks = round_.tasks[tasks], tasks + 1
                 task.block = group * LANES + bit
                 task.start, task.stop = start + count * part // parts, start + count * (part + 1) // parts
-    plan.counts[TASKS], plan.counts[TAKEN] = tasks, 0
+    round_.counts[0] = tasks
     return tasks
+
+
+@inlined
+def task_count(round_: Round) -> int:
+    return round_.counts[0]

@@ -15,9 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arguments import FloatMatrix, Floats, Ints, Struct, UnsignedBytes, aligned_empty
-from ..distance import Geometry, add_gaps, as_sum, is_euclidean
+from ..distance import Geometry, add_gaps, as_sum
 from ..format import EDGES, LARGEST_TERM, LEVELS
 from ..language import LANES, Lanes, inlined, simd, subroutine
+from ..metrics import is_euclidean
+from ..tuning import Tuning
 
 TABLES_AT_ONCE = LANES  # their columns lie side by side in the lanes
 CELLS = len(LEVELS)
@@ -28,13 +30,6 @@ _LARGEST_MULTIPLIER = 127  # of a table's entries
 _HIGHEST_PRICE = 1e4
 _LEAST_UNIT = 2.0**-100
 _TARGET, _SPREAD, _LEAST, _MOST, _WEIGHT = range(5)
-
-
-class TableTuning(Struct):
-    shrink: float = 0.7  # a; above 0.25 and at most 1
-    near_share: float = 0.1  # of the query's squared offset. Below this squared radius, a is 1
-    units: float = 30_000  # into which the limit is divided
-    entry_range: float = 1.8  # the entries of four columns saturate at this many times their usual sum
 
 
 class Tables(Struct):
@@ -63,21 +58,19 @@ class Pricing(NamedTuple):
 
 
 @subroutine
-def choose_pricing(
-    geometry: Geometry, block: np.record, visit: np.record, radius: float, tuning: TableTuning
-) -> Pricing:
+def choose_pricing(geometry: Geometry, block: np.record, visit: np.record, radius: float, tuning: Tuning) -> Pricing:
     """Any shrink and price give a valid bound. They are chosen so that a row's terms have whole-number factors."""
     allow, square, mean_square = geometry.allow, visit.square, block.mean_square
     # A row within the radius is no longer than the query's offset and the radius together.
     within = as_sum(geometry.kind, radius + allow.rotating * (np.sqrt(square) + radius))
     if not is_euclidean(geometry.kind):
-        return Pricing(1.0, 0.0, max(within / tuning.units, _LEAST_UNIT), within * (1 + allow.relative), 0)
+        return Pricing(1.0, 0.0, max(within / tuning.table_units, _LEAST_UNIT), within * (1 + allow.relative), 0)
     shrink = tuning.shrink if within > tuning.near_share * square else 1.0
     room = within + (1 / shrink - 1) * square
     price = min(np.sqrt(shrink * max(room - (1 - shrink) * mean_square, 0.1 * room) / block.mean_error), _HIGHEST_PRICE)
     # Of a far query's limit, most goes with the tables' least entries.
     spread = min(room, 2 * mean_square + 12 * np.sqrt(square * mean_square)) + price * LARGEST_TERM * block.error_unit
-    unit = max(spread / tuning.units, _LEAST_UNIT)
+    unit = max(spread / tuning.table_units, _LEAST_UNIT)
     by_square = int(min((1 - shrink) * block.square_unit / unit + 0.25, _LARGEST_FACTOR))
     if by_square:
         shrink = 1 - by_square * unit / block.square_unit
@@ -102,7 +95,7 @@ def make_tables(
     block_length: float,
     pricing: Pricing,
     limit: float,
-    tuning: TableTuning,
+    tuning: Tuning,
     tables: Tables,
 ) -> None:
     """Make the tables of the first columns in the order. Where it has too few, the others add nothing."""

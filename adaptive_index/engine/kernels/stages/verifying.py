@@ -5,6 +5,7 @@ import numpy as np
 from ..language import inlined, subroutine
 from ..rows import prefetch_bytes, prefetch_row, rows_ahead
 from ..scoring import Problem, score
+from .collecting import Findings
 
 
 @inlined
@@ -27,26 +28,18 @@ def verify(problem: Problem, query: int, rows: np.ndarray, lows: np.ndarray, hig
 
 
 @subroutine
-def verify_in_row_order(
-    problem: Problem,
-    rows: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    counts: np.ndarray,
-    cursors: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
+def verify_in_row_order(problem: Problem, found: Findings, cursors: np.ndarray, start: int, stop: int) -> None:
     """Verify the rows from `start` to `stop` for all queries, so that each comes from memory once.
 
-    `rows[query, :counts[query]]` are sorted into such windows, and none before `cursors[query]` lies in this one.
+    The chosen candidates are sorted into such windows, and none before `cursors[query]` lies in this one.
     """
     row_bytes, queries = problem.rows.data.shape[1], len(problem.queries)
+    rows, lows, highs = found.rows, found.lows, found.highs
     share = (stop - start) * row_bytes // queries + 1
     for query in range(queries):
         prefetch_bytes(problem.rows.data, stop * row_bytes + query * share, share)  # of the next window
         i = cursors[query]
-        while i < counts[query] and rows[query, i] < stop:
+        while i < found.reservoirs[query].chosen and rows[query, i] < stop:
             if rows[query, i] >= start:
                 lows[query, i], highs[query, i] = _exact_bounds(problem, query, rows[query, i])
             i += 1

@@ -8,21 +8,13 @@ import numpy as np
 
 from ..arguments import Floats, Longs, Struct
 from ..format import CHUNK
-from ..language import INSTRUCTION_SET, LANES, inlined, simd, subroutine, views
+from ..language import LANES, inlined, simd, subroutine, views
+from ..tuning import Tuning
 
-_BYTE_SPEED = INSTRUCTION_SET.byte_speed
 _CLASSES = 48
 _TRUSTED_SAMPLES = 8
 _MOST_GROUPS = 8  # that count in one sample; a larger step would overshoot
 _LEAST_SHARE, _MOST_SHARE = 0.05, 3.0  # of a head's own time, for its survivors
-
-
-class WidthTuning(Struct):
-    test_columns: float = 20.0  # could be multiplied in the time that it takes to test the sums
-    refining_cost: float = 6.0  # multiply-adds of a head in the time that it takes to refine one code
-    refining_overhead: float = 400.0  # codes
-    survivor_share: float = 0.036  # of a head's time for survivors, over the share of an offset in its later half
-    least_rate: float = 0.01  # how much one group of queries changes a width
 
 
 class HeadWidths(Struct):
@@ -91,10 +83,10 @@ def learn_width(
     most: int,
     rejected_share: float,
     later: float,
-    tuning: WidthTuning,
+    tuning: Tuning,
 ) -> None:
     """Move a class's width towards that at which needless survivors take their share of the time."""
-    refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_cost * _BYTE_SPEED
+    refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_slowness
     share = refining / (width + tuning.test_columns)
     # The less of a distance the head's later columns hold, the fewer survivors more columns would rule out.
     wanted = min(max(tuning.survivor_share / later, _LEAST_SHARE), _MOST_SHARE)

@@ -1,0 +1,72 @@
+"""The results of searches: the nearest rows, which are made before the work, and the hits of a range."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .kernels.scans.delivering import PADDING, Answer
+from .kernels.stages.sorting import group_hits, sort_hits_by_digit
+
+_NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+_DIGIT_BITS = 11
+NO_ANSWER = Answer(_NO_FLOATS, _NO_DOUBLES, np.empty((0, 0), np.int64))
+
+
+def new_answer(queries: int, k: int, rounded: bool) -> Answer:
+    shape = queries, k
+    if rounded:
+        return Answer(np.empty(shape, _FLOAT32), _NO_DOUBLES, np.empty(shape, _INT64))
+    return Answer(_NO_FLOATS, np.empty(shape), np.empty(shape, _INT64))
+
+
+def part_of(answer: Answer, part: slice) -> Answer:
+    return Answer(answer.rounded[part], answer.scores[part], answer.ids[part])
+
+
+def fill_with_padding(answer: Answer, sign: float) -> None:
+    answer.ids.fill(-1)
+    answer.scores.fill(sign * np.inf)
+    answer.rounded.fill(sign * PADDING)
+
+
+class Hits(NamedTuple):
+    """The rows within a radius of some queries: query by query, and then by id."""
+
+    counts: np.ndarray
+    scores: np.ndarray
+    ids: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence["Hits"]) -> "Hits":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def rounded(self) -> "Hits":
+        with np.errstate(over="ignore", under="ignore"):
+            return Hits(self.counts, self.scores.astype(_FLOAT32), self.ids)
+
+    def of_queries(self, order: np.ndarray) -> "Hits":
+        places = runs((np.cumsum(self.counts) - self.counts)[order], self.counts[order])
+        return Hits(self.counts[order], self.scores[places], self.ids[places])
+
+
+def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return so many consecutive numbers from each start."""
+    places = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    places += np.arange(len(places))
+    return places
+
+
+def sorted_hits(hits: np.ndarray, queries: int, rows: int, sign: float) -> Hits:
+    """The array of hits is used up."""
+    ends, scores, ids = np.zeros(queries, np.int64), np.empty(len(hits)), np.empty(len(hits), np.int64)
+    if not group_hits(hits, sign, ends, scores, ids):
+        spare, bits = np.empty_like(hits), min(_DIGIT_BITS, 4 + len(hits).bit_length() // 2)
+        for shift in range(0, rows.bit_length(), bits):
+            sort_hits_by_digit(hits, shift, np.zeros(2**bits, np.int64), spare)
+            hits, spare = spare, hits
+        ends[:] = 0
+        group_hits(hits, sign, ends, scores, ids)
+    ends[1:] -= ends[:-1].copy()
+    return Hits(ends, scores, ids)

@@ -1,1 +1,0 @@
-"""The plain scan, its numpy twin, and the stages of the pruned scan."""
