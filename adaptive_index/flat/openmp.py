@@ -3,7 +3,6 @@
 GNU OpenMP hangs in a child when it looks for the threads that the parent had started.
 """
 
-import os
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
@@ -19,6 +18,7 @@ _in_forked_child = False
 
 def between_forks(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """The engine's `between_forks`, for work that may use faiss's OpenMP."""
+    forks.notice_fork()
     if _in_forked_child:
         return forks.between_forks(lambda: on_one_openmp_thread(work, *arguments))
     return forks.between_forks(work, *arguments)
@@ -26,6 +26,7 @@ def between_forks(work: Callable[[*Arguments], Result], *arguments: *Arguments) 
 
 def with_safe_openmp(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """Run work that may use faiss's OpenMP but not its BLAS, and that a fork need not wait for."""
+    forks.notice_fork()
     return on_one_openmp_thread(work, *arguments) if _in_forked_child else work(*arguments)
 
 
@@ -47,5 +48,4 @@ def _after_fork_in_child() -> None:
     _in_forked_child = True
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+forks.forget_after_fork(_after_fork_in_child)

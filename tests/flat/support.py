@@ -1,5 +1,6 @@
 """Data and checks shared by the tests of the index."""
 
+import ctypes
 import gc
 import itertools
 import os
@@ -110,8 +111,19 @@ def wait_for_background_work():
     wait_until(lambda: not any(thread.name == "adaptive-index-background" for thread in threading.enumerate()))
 
 
-def succeeds_in_a_fork(work):
-    child = os.fork()
+def fork_in_c():
+    """Fork as uWSGI does, without Python's hooks."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(PATIENCE)  # the child would wait for ever for a thread that had asked for the GIL
+    time.sleep(0.01)
+    try:
+        return ctypes.PyDLL(None).fork()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def succeeds_in_a_fork(work, fork=None):
+    child = (fork or os.fork)()
     if child == 0:
         status = 1
         try:

@@ -1,11 +1,10 @@
 """A lock that many readers share and one writer takes alone."""
 
-import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from .forks import renew_after_fork
+from .forks import forget_after_fork, notice_fork, renew_after_fork, was_cut_short
 from .mutex import Mutex
 from .native import new_signal, notify, thread_id, wait_cooperatively
 
@@ -13,6 +12,9 @@ Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 waiting_readers: set[int] = set()  # the threads that are waiting behind a writer, of any lock
+forget_after_fork(waiting_readers.clear)
+
+_LOST_WRITER = -1  # stands for good for one that a fork cut off in the middle of a change
 
 
 class ReadWriteLock:
@@ -32,6 +34,7 @@ class ReadWriteLock:
         renew_after_fork(self)
 
     def read(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        notice_fork()
         ticket = object()
         try:
             self._readers[ticket] = threading.get_ident()
@@ -44,6 +47,8 @@ class ReadWriteLock:
                 notify(self._reader_left)
 
     def write(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        notice_fork()
+        self._refuse_if_half_changed()
         me = threading.get_ident()
         if self._writer == me:
             return work(*arguments)
@@ -52,16 +57,20 @@ class ReadWriteLock:
         return self._turn.hold(self._write_alone, me, work, arguments)
 
     def renew(self) -> None:
-        me = threading.get_ident()
-        self._readers = {ticket: thread for ticket, thread in self._readers.items() if thread == me}
-        if self._writer != me:
-            self._writer = None
-        self._reader_left = new_signal()
+        # Not even this thread's number is kept: a thread of the child may have been given that of a dead one.
+        writer, self._readers, self._reader_left = self._writer, {}, new_signal()
+        is_lost = writer is not None and (writer == _LOST_WRITER or was_cut_short(writer))
+        self._writer = _LOST_WRITER if is_lost else None
+
+    def _refuse_if_half_changed(self) -> None:
+        if self._writer == _LOST_WRITER:
+            raise RuntimeError("this process was forked in the middle of a change to the index: load or build it again")
 
     def _reads_of(self, thread: int) -> int:
         return list(self._readers.values()).count(thread)
 
     def _let_writer_go_first(self, ticket: object) -> None:
+        self._refuse_if_half_changed()
         me, thread = threading.get_ident(), thread_id()
         if self._writer == me or self._reads_of(me) > 1:  # the writer is waiting for this thread
             return
@@ -81,7 +90,3 @@ class ReadWriteLock:
             return work(*arguments)
         finally:
             self._writer = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=waiting_readers.clear)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from .forks import renew_after_fork
+from .forks import notice_fork, renew_after_fork
 from .native import Signal, new_signal, notify, wait_for
 
 Arguments = TypeVarTuple("Arguments")
@@ -27,6 +27,7 @@ class Mutex:
         renew_after_fork(self)
 
     def hold(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        notice_fork()
         queue, my_turn = self._queue, new_signal()
         try:
             queue.append(my_turn)

@@ -5,7 +5,6 @@ program's threads may be greenlets, which must let each other run while they wai
 """
 
 import importlib.util
-import os
 import sys
 import threading
 import time
@@ -40,11 +39,11 @@ new_signal: Callable[[], Signal] = _thread.allocate_lock
 
 _NEVER = new_signal()
 _NEVER.acquire()
-_engine_threads: set[int] = set()
+engine_threads: set[int] = set()
 
 
 def in_engine_thread() -> bool:
-    return thread_id() in _engine_threads
+    return thread_id() in engine_threads
 
 
 def _threads_are_greenlets() -> bool:
@@ -101,7 +100,7 @@ def start_thread(name: str, work: Callable[[], object], register: Callable[[], o
 
     def main() -> None:
         try:
-            _engine_threads.add(thread_id())
+            engine_threads.add(thread_id())
             register()
         except MemoryError as error:
             outcome.put(error)
@@ -109,7 +108,7 @@ def start_thread(name: str, work: Callable[[], object], register: Callable[[], o
             outcome.put(None)
             work()
         finally:
-            _engine_threads.discard(thread_id())
+            engine_threads.discard(thread_id())
 
     def start_named_thread() -> None:
         try:
@@ -125,7 +124,3 @@ def start_thread(name: str, work: Callable[[], object], register: Callable[[], o
     _thread.start_new_thread(main if _threads_are_greenlets() else start_named_thread, ())
     if error := outcome.get():
         raise error
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_engine_threads.clear)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .arithmetic import with_subnormals
+from .forks import forget_after_fork, notice_fork
 from .interrupts import wait_until
 from .jobs import Job
 from .mutex import Mutex
@@ -21,6 +22,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _running: set["BackgroundTask"] = set()
+forget_after_fork(_running.clear)
 _is_exiting = False
 
 
@@ -44,6 +46,7 @@ def run(
         return results
     if sys.is_finalizing():  # no other thread runs any longer
         threads, brief = 1, True
+    notice_fork()
     caller_works = brief or in_engine_thread()  # nothing interrupts the engine's own threads
     return Job(work, tasks, min(threads, len(tasks)), stop, caller_works).run()
 
@@ -57,6 +60,7 @@ class BackgroundTask:
     """
 
     def __init__(self, work: Callable[["BackgroundTask"], object], stop: np.ndarray | None = None) -> None:
+        notice_fork()
         self.stop = new_stop_flag() if stop is None else stop
         self.error: BaseException | None = None
         self.ended_at = math.inf
@@ -129,12 +133,9 @@ class BackgroundSlots:
 def _end_background_tasks() -> None:
     """A thread must not be inside machine code or BLAS while the interpreter frees them."""
     global _is_exiting
+    notice_fork()
     _is_exiting = True
     for task in list(_running):
         task.cancel()
     while _running:
         pause()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)
