@@ -8,7 +8,8 @@ layer. The most delicate dependencies are gathered in three modules: `swig` read
 
 A `store` keeps the engine's layout true to the rows, under a lock, and `openmp` keeps faiss safe across a fork.
 `stored_types` lists the types of rows, and `encoding` converts to them. `selectors` and `id_lookup` turn filters into
-masks, `self_join` searches the rows against themselves, and `file_format` and `files` save and load.
+masks, `self_join` searches the rows against themselves, and `files` saves and loads, through `file_format`,
+`checksums` and `replacing`.
 
 Pickles name the classes in `index`, `scalar_quantizer`, `id_map` and `pre_transform`, so those must stay importable
 from there.

@@ -370,6 +370,7 @@ class IndexBase(SelfJoins):
         IndexBase.check_compatible_for_merge(self, otherIndex)
         add_id = as_integer(add_id, "add_id", -(2**63))
         if is_ours(otherIndex):
+            otherIndex._store.verify()
             # Always the same order, or merges in opposite directions would wait for each other.
             first, second = sorted((self._store.lock, otherIndex._store.lock), key=id)
             first.write(second.write, self._merge, otherIndex._native, add_id, lambda: IndexBase.reset(otherIndex))
@@ -403,9 +404,11 @@ class IndexBase(SelfJoins):
             self._keys()  # refuses an index whose parts no longer match, and whose file could not be read
             file_format.write(self._native, store.settings.stored(), stream, store.layout() if with_layout else None)
 
+        self._store.verify()
         self._store.lock.read(write, self._store)
 
     def _copy(self, settings: Settings) -> Self:
+        self._store.verify()
         return self._from_native(self._store.lock.read(self._cloned_native), settings)
 
     def _cloned_native(self) -> swig.Native:
@@ -425,8 +428,8 @@ class IndexBase(SelfJoins):
     def __setstate__(self, state: dict[str, bytes]) -> None:
         # faiss's key turns up when a patched process loads a pickle of a user's subclass.
         content = state["this"] if "this" in state else state["file"]
-        native, stored, _ = file_format.read(io.BytesIO(content), "the pickled index")
-        self._bind(native, Settings.from_stored(stored))
+        loaded = file_format.read(io.BytesIO(content), "the pickled index")
+        self._bind(loaded.native, Settings.from_stored(loaded.settings))
 
 
 def is_ours(index: Any) -> TypeGuard[IndexBase]:

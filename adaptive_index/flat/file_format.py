@@ -4,12 +4,17 @@ import json
 import os
 import struct
 import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import faiss
+import numpy as np
 
 from adaptive_index.flat import stored_layout, stored_types, swig
+from adaptive_index.flat.checksums import Part, Summed, checksum_of
 from adaptive_index.flat.errors import IndexFileError
+from adaptive_index.flat.openmp import with_safe_openmp
 from adaptive_index.flat.settings import ROTATIONS
 
 Stream = Any  # a binary file, seekable for reading
@@ -50,6 +55,7 @@ class Loaded(NamedTuple):
     native: swig.Native
     settings: dict[str, Any]
     layout: stored_layout.Arrays | None
+    verify: Callable[[], None]  # raises unless the checksum holds; it must be called before the rows change
 
 
 class _Checksummed:
@@ -57,15 +63,8 @@ class _Checksummed:
         self.stream, self.checksum, self.size = stream, 0, 0
 
     def write(self, data: bytes) -> int:
-        self._count(data)
-        return self.stream.write(data)
-
-    def read(self, size: int) -> bytes:
-        return self._count(self.stream.read(size))
-
-    def _count(self, data: bytes) -> bytes:
         self.checksum, self.size = zlib.crc32(data, self.checksum), self.size + len(data)
-        return data
+        return self.stream.write(data)
 
 
 def write(
@@ -75,7 +74,7 @@ def write(
     summed = _Checksummed(stream)
     swig.real.write_index(native, swig.real.PyCallbackIOWriter(summed.write))
     if layout:
-        settings = settings | {"layout": stored_layout.describe(layout, swig.layers(native)[-1])}
+        settings = settings | {"layout": stored_layout.describe(layout)}
     text = json.dumps(settings).encode()
     summed.write(TRAILER_START.pack(MAGIC, VERSION_WITH_LAYOUT if layout else VERSION, len(text)) + text)
     if layout:
@@ -85,7 +84,9 @@ def write(
 
 def read(stream: Stream, name: str) -> Loaded:
     """Load a stream, checking every byte."""
-    return Outline(stream, name).load()
+    loaded = Outline(stream, name).load()
+    loaded.verify()
+    return loaded
 
 
 class Outline:
@@ -116,45 +117,52 @@ class Outline:
         elif ends_like_ours:
             self._refuse("its header does not name a flat index")
 
-    @property
-    def has_trailer(self) -> bool:
-        """Whether we wrote it, and not plain faiss."""
-        return self._checksum is not None
-
     def load(self) -> Loaded:
-        self._stream.seek(self._start)
-        summed = _Checksummed(self._stream)
-        read_bytes = summed.read if self.has_trailer else self._stream.read
-        native = swig.real.read_index(swig.real.PyCallbackIOReader(read_bytes))
+        stream, directory = self._stream, self._directory
+        stream.seek(self._start)
+        native = with_safe_openmp(swig.real.read_index, swig.real.PyCallbackIOReader(stream.read))
+        if not self.is_flat:
+            return Loaded(native, {}, None, _nothing_to_verify)
+        held = {self._rows_start - self._start: swig.rows_view(swig.layers(native)[-1]).reshape(-1).view(np.uint8)}
         layout = None
-        if self.has_trailer:
-            summed.read(self._settings_end - self._index_end)
-            layout = self._directory.read(summed.read) if self._directory else None
-            self._require_checksum(summed.checksum)
-        return Loaded(native, self.settings, layout)
-
-    def verify_checksum(self) -> None:
-        """Read every byte and keep none. A plain faiss file has no checksum, and passes."""
-        if not self.has_trailer:
-            return
-        self._stream.seek(self._start)
-        summed, stop = _Checksummed(self._stream), self._end - TRAILER_END.size
-        for start in range(self._start, stop, READ_SIZE):
-            summed.read(min(READ_SIZE, stop - start))
-        self._require_checksum(summed.checksum)
-
-    def _require_checksum(self, checksum: int) -> None:
-        if checksum != self._checksum:
-            self._refuse("its checksum does not match its contents")
+        if directory:
+            stream.seek(self._settings_end)
+            if layout := directory.read(stream.read):
+                held |= directory.by_position(layout)
+        return Loaded(native, self.settings, self._checked(layout), self._verifier(held))
 
     def with_mapped_layout(self, native: swig.Native) -> Loaded:
         """Complete an index that faiss has mapped. The stream must be the whole of its file."""
-        flat = swig.layers(native)[-1]
+        layout = self._directory.map(self._stream.fileno()) if self._directory else None
+        return Loaded(native, self.settings, self._checked(layout), self.file_verifier())
+
+    def file_verifier(self) -> Callable[[], None]:
+        """Return what checks every byte and loads none. The stream must be the whole of its file, and may be closed."""
+        content = stored_layout.mapped_bytes(self._stream.fileno(), 0, self._end - TRAILER_END.size)
+        return self._verifier({} if content is None else {0: content})
+
+    def _verifier(self, held: dict[int, np.ndarray]) -> Callable[[], None]:
+        """Read now all but the parts that are held, by position, and return the rest of the work."""
+        if self._checksum is None:  # a plain faiss file
+            return _nothing_to_verify
+        parts: list[Part] = []
+        position = 0
+        for start, content in sorted(held.items()):
+            parts += [*self._sums(position, start), content]
+            position = start + len(content)
+        parts += self._sums(position, self._end - self._start - TRAILER_END.size)
+        return partial(_require_checksum, parts, self._checksum, self._name)
+
+    def _sums(self, start: int, stop: int) -> Iterator[Summed]:
+        self._stream.seek(self._start + start)
+        for position in range(start, stop, READ_SIZE):
+            yield Summed.of(self._stream.read(min(READ_SIZE, stop - position)))
+
+    def _checked(self, layout: stored_layout.Arrays | None) -> stored_layout.Arrays | None:
         try:
-            layout = self._directory.map(self._stream.fileno(), flat) if self._directory else None
+            return self._directory.checked(layout) if self._directory and layout else None
         except ValueError as error:
             self._refuse(str(error))
-        return Loaded(native, self.settings, layout)
 
     def _skip_index(self) -> bool:
         wrappers = []  # of each: whether it is an id map, the d that it passes inwards, and its ntotal
@@ -166,7 +174,7 @@ class Outline:
             return False
         d, count = self._read_header()
         if tag != QUANTIZER_TAG:
-            self._skip_array(count * d, 4, "floats")
+            self._rows_start = self._skip_array(count * d, 4, "floats")
         elif not self._skip_codes(d, count):
             return False
         for is_id_map, outer_d, inner_d, outer_count in reversed(wrappers):
@@ -189,7 +197,7 @@ class Outline:
         if (own_d, row_size) != (d, d * stored.dtype.itemsize):
             self._refuse(f"its header gives d = {d}, but its quantizer has {own_d} values in {row_size} bytes")
         self._skip_floats()  # the trained values, of which these kinds use none
-        self._skip_array(count * row_size, 1, "bytes of rows")
+        self._rows_start = self._skip_array(count * row_size, 1, "bytes of rows")
         return True
 
     def _skip_floats(self) -> None:
@@ -230,11 +238,14 @@ class Outline:
             self._take(4)  # metric_arg
         return d, count
 
-    def _skip_array(self, expected: int, item_size: int, items: str) -> None:
+    def _skip_array(self, expected: int, item_size: int, items: str) -> int:
+        """Return the position of its first item."""
         (count,) = COUNT.unpack(self._take(COUNT.size))
         if count != expected:
             self._refuse(f"it claims {count} {items}, but its header calls for {expected}")
+        start = self._stream.tell()
         self._skip(count * item_size)
+        return start
 
     def _skip(self, size: int) -> None:
         self._require(size)
@@ -284,3 +295,12 @@ class Outline:
 
     def _refuse(self, reason: str) -> NoReturn:
         raise IndexFileError(f"{self._name} is damaged: {reason}")
+
+
+def _nothing_to_verify() -> None:
+    pass
+
+
+def _require_checksum(parts: list[Part], expected: int, name: str) -> None:
+    if checksum_of(parts) != expected:
+        raise IndexFileError(f"{name} is damaged: its checksum does not match its contents")

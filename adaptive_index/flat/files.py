@@ -3,11 +3,8 @@
 import errno
 import io
 import os
-import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -18,6 +15,8 @@ from adaptive_index.flat import file_format, swig
 from adaptive_index.flat.adoption import adopted
 from adaptive_index.flat.base import is_ours, native_of
 from adaptive_index.flat.errors import IndexFileError, InputError
+from adaptive_index.flat.openmp import with_safe_openmp
+from adaptive_index.flat.replacing import replacing
 from adaptive_index.flat.settings import Settings
 
 FileName = str | bytes | os.PathLike[str]
@@ -29,8 +28,8 @@ def write_index(
 ) -> None:
     """Save an index of any type in faiss's format. A flat one also gets its settings and a checksum.
 
-    A symbolic link is followed, and the old file's permissions are kept. A pipe, a device or the descriptor of a file
-    with no name is written directly. A killed process can leave a hidden `.NAME.*.tmp` behind. Of the ordering only the
+    A symbolic link is followed. The old file's permissions are kept, and so are its group and owner if this user may
+    assign them. A pipe, a device or the descriptor of a file with no name is written directly. Of the ordering only the
     name is saved.
 
     Args:
@@ -43,18 +42,19 @@ def write_index(
             That makes the file about half as large again, and release 0.1 cannot read it.
 
     Raises:
-        IndexFileError: The file cannot be written.
+        IndexFileError: The file cannot be written, or the index was read with `verify=False` from a damaged one.
         InputError: `index` is not an index, or `path` is none of the above.
     """
     native = native_of(index)
     if isinstance(path, faiss.IOWriter):
         if is_ours(index):
+            index._store.verify()
             index._store.lock.read(swig.real.write_index, native, path, flags)
         else:
             swig.real.write_index(native, path, flags)
         return
     name = _name_of(path, "write")
-    opened = _replacing(name) if isinstance(path, str | bytes | os.PathLike) else _writing_in_full(path)
+    opened = replacing(name) if isinstance(path, str | bytes | os.PathLike) else _writing_in_full(path)
     with _naming(f"cannot write {name}"), opened as stream:
         if is_ours(index):
             index._write(stream, layout)
@@ -64,7 +64,9 @@ def write_index(
             swig.real.write_index(native, swig.real.PyCallbackIOWriter(stream.write), flags)
 
 
-def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepare: bool = False) -> Any:
+def read_index(
+    path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepare: bool = False, *, verify: bool = True
+) -> Any:
     """Load an index saved by us or by faiss.
 
     If no installed plugin offers the saved ordering, the index gets the default one, with a warning. Bytes after the
@@ -74,10 +76,11 @@ def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepa
     Args:
         path: A file name; a binary file object, which must hold one index from its present position to its end; or a
             faiss IOReader, which faiss reads unchecked.
-        flags: `IO_FLAG_MMAP_IFC` maps the rows and any layout of a named file, and `IO_FLAG_MMAP` does so if our
-            `write_index` wrote it. A mapped file is checked by a sample, not by its checksum. Where faiss cannot map,
-            as before 1.11 or on macOS before 1.14.2, the file is read.
+        flags: faiss's `IO_FLAG_*` bits. Of a flat index, only `IO_FLAG_MMAP_IFC` maps the rows and any layout. Where
+            faiss cannot map, as on macOS before 1.14.2, the file is read.
         prepare: Whether to build the fast layout at once, unless the file holds it.
+        verify: Whether to check the checksum now, which reads all of a mapped file. If false, it is checked before the
+            index is first saved, copied or changed, and until then a damaged file can give wrong neighbours.
 
     Returns:
         One of our indexes if the file holds a flat one, with or without transforms and an id map. Otherwise faiss's.
@@ -92,7 +95,7 @@ def read_index(path: FileName | BinaryIO | faiss.IOReader, flags: int = 0, prepa
         name = _name_of(path, "read")
         with _naming(f"cannot read {name}"):
             is_named = isinstance(path, str | bytes | os.PathLike)
-            index = _read_file(name, flags) if is_named else _read_stream(path, name, flags)
+            index = _read_file(name, flags, verify) if is_named else _read_stream(path, name, flags, verify)
     if prepare and is_ours(index):
         index.prepare()
     return index
@@ -103,7 +106,7 @@ def deserialize_index(data: np.ndarray | bytes, io_flags: int = 0) -> Any:
     stream = io.BytesIO(data if isinstance(data, bytes) else np.asarray(data).tobytes())
     name = "the serialized index"
     with _naming(f"cannot read {name}"):
-        return _read_stream(stream, name, io_flags)
+        return _read_stream(stream, name, io_flags, verify=True)
 
 
 def verify_checksum(path: FileName) -> None:
@@ -114,11 +117,16 @@ def verify_checksum(path: FileName) -> None:
     """
     name = os.fsdecode(path)
     with _naming(f"cannot read {name}"), open(name, "rb") as stream:
-        file_format.Outline(stream, name).verify_checksum()
+        verify = file_format.Outline(stream, name).file_verifier()
+        verify()
 
 
-def _index_of(loaded: file_format.Loaded, name: str) -> Any:
+def _index_of(loaded: file_format.Loaded, name: str, verify: bool) -> Any:
+    if verify:
+        loaded.verify()
     index = adopted(loaded.native, Settings.from_stored(loaded.settings))
+    if not verify:
+        index._store.verify_later(loaded.verify)
     if "layout" in loaded.settings:
         try:
             index._store.restore_layout(loaded.layout)
@@ -139,34 +147,26 @@ def _name_of(path: Any, action: str) -> str:
     return os.fsdecode(name) if name and isinstance(name, str | bytes) else f"the {type(path).__name__}"
 
 
-def _read_file(name: str, flags: int) -> Any:
+def _read_file(name: str, flags: int, verify: bool) -> Any:
     with open(name, "rb") as stream:
         if not stream.seekable():
-            return _read_stream(stream, name, flags)
+            return _read_stream(stream, name, flags, verify)
         outline = file_format.Outline(stream, name)
         if not outline.is_flat:
             # faiss looks for on-disk lists beside the name, so it gets the name if it can take it: it encodes as UTF-8.
             is_utf8 = name.encode(errors="replace") == os.fsencode(name)
             return swig.real.read_index(name if is_utf8 else _name_by_descriptor(stream, name), flags)
-        if _asks_for_mapping(flags, outline) and (native := _mapped_native(stream, name)):
-            return _index_of(outline.with_mapped_layout(native), name)
-        return _index_of(outline.load(), name)
-
-
-def _asks_for_mapping(flags: int, outline: file_format.Outline) -> bool:
-    # Under IO_FLAG_MMAP faiss copies a flat index, so its programs may rewrite the file in place. That would kill a
-    # process that had mapped it. Our own files are replaced by renaming.
-    maps_our_files = flags & faiss.IO_FLAG_MMAP == faiss.IO_FLAG_MMAP
-    return bool(flags & _MAP_ROWS) or (maps_our_files and outline.has_trailer)
+        # Under IO_FLAG_MMAP faiss copies a flat index, so its programs may go on to rewrite the file in place.
+        if flags & _MAP_ROWS and (native := _mapped_native(stream, name)):
+            return _index_of(outline.with_mapped_layout(native), name, verify)
+        return _index_of(outline.load(), name, verify)
 
 
 def _mapped_native(stream: BinaryIO, name: str) -> swig.Native | None:
     """Return None where faiss cannot map. Any fault of the file itself shows again when it is read."""
-    if not _MAP_ROWS:
-        return None
     position = os.lseek(stream.fileno(), 0, os.SEEK_CUR)
     try:
-        return swig.real.read_index(_name_by_descriptor(stream, name), _MAP_ROWS)
+        return with_safe_openmp(swig.real.read_index, _name_by_descriptor(stream, name), _MAP_ROWS)
     except RuntimeError:
         os.lseek(stream.fileno(), position, os.SEEK_SET)  # the stream's buffer relies on it
         return None
@@ -179,12 +179,12 @@ def _name_by_descriptor(stream: BinaryIO, name: str) -> str:
     return alias if os.path.exists(alias) else name
 
 
-def _read_stream(stream: Any, name: str, flags: int) -> Any:
+def _read_stream(stream: Any, name: str, flags: int, verify: bool) -> Any:
     if not (hasattr(stream, "seekable") and stream.seekable()):
         stream = io.BytesIO(stream.read())
     start, outline = stream.tell(), file_format.Outline(stream, name)
     if outline.is_flat:
-        return _index_of(outline.load(), name)
+        return _index_of(outline.load(), name, verify)
     stream.seek(start)
     return swig.real.read_index(swig.real.PyCallbackIOReader(stream.read), flags)
 
@@ -221,26 +221,3 @@ def _naming(action: str) -> Iterator[None]:
         raise IndexFileError(error.errno, f"{action}: {error.strerror}") from error
     except (RuntimeError, EOFError) as error:  # a compressed stream that is cut short raises EOFError
         raise IndexFileError(f"{action}: {error}") from error
-
-
-@contextmanager
-def _replacing(name: str) -> Iterator[io.BufferedWriter]:
-    """Open a new file beside `name`, and move it there once it is whole and on disk."""
-    target, replaces = Path(os.path.realpath(name)), os.path.exists(name)
-    if replaces and not target.is_file():  # a pipe, a device, or the descriptor of a file that has no name
-        with open(name, "wb") as stream:
-            yield stream
-        return
-    if replaces:
-        os.close(os.open(target, os.O_WRONLY))  # a rename would override write protection
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
-    try:
-        with open(draft, "xb") as stream:
-            if replaces:
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)

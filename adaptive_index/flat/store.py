@@ -51,6 +51,7 @@ class Store:
         self._generation = 0  # how often the layout has been forgotten
         self._search_work = 0  # of the searches since the layout was last forgotten
         self._asked_to_prepare = self._warned = False
+        self._verify_file: Callable[[], None] | None = None
 
     def rows(self) -> np.ndarray:
         rows = self._rows
@@ -125,11 +126,26 @@ class Store:
         """Return the masks cached for one view of the rows: an id map sees other ids than its flat index."""
         return MaskCache() if self.handed_over_by else self._mask_caches.setdefault(owner, MaskCache())
 
+    def verify_later(self, verify_file: Callable[[], None]) -> None:
+        """Name the check that the index's file has not had yet. It may read the rows."""
+        self._verify_file = verify_file
+
+    def verify(self) -> None:
+        """Call this before a save, a copy or a change, any of which could get damage a fresh checksum."""
+        if self._verify_file:
+            self.lock.read(self._verify)
+
+    def _verify(self) -> None:
+        if verify_file := self._verify_file:  # another thread may have been quicker
+            verify_file()
+            self._verify_file = None
+
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run work that changes the native. Unless it only appends, it must keep the layout true or forget it.
 
         A fork waits for the work, which must therefore take no other lock and run none of the user's code.
         """
+        self.verify()
         return self.lock.write(between_forks, self._change, work, arguments)
 
     def _change(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Result:
@@ -160,6 +176,7 @@ class Store:
             clear_natively()
             self._mapped = False
 
+        self.verify()  # the transforms and settings remain
         self.lock.write(between_forks, run_to_the_end, work)
 
     def forget_layout(self) -> None:
@@ -199,6 +216,7 @@ class Store:
 
     def hand_over(self, writer: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `writer` is None, else in any way at any time."""
+        self.verify()
         # Even a reader gets a copy of what is mapped: it may be writing over the mapped file, or making a clone that
         # will be changed.
         if self._mapped:

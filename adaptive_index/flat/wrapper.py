@@ -62,6 +62,7 @@ class Wrapper(IndexBase):
 
     @index.setter
     def index(self, index: Any) -> None:
+        self._store.verify()
         writer = self._store.handed_over_by
         if self._can_hold(index):
             self._native.index, self._inner = index._native, index

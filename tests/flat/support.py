@@ -27,6 +27,7 @@ PANORAMA = pytest.param(
     "FlatL2Panorama2", marks=pytest.mark.skipif(FAISS_VERSION < (1, 13), reason="new in faiss 1.13")
 )
 CAN_MAP = FAISS_VERSION >= (1, 11)
+MAPPED = getattr(faiss, "IO_FLAG_MMAP_IFC", faiss.IO_FLAG_MMAP)  # a faiss that lacks it reads the file
 hands_over = pytest.mark.filterwarnings("ignore:the index was handed over")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files, fork or signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_AS, /proc or glibc")

@@ -11,6 +11,7 @@ import threading
 import tracemalloc
 import zlib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import faiss
 import numpy as np
@@ -23,6 +24,7 @@ from adaptive_index.flat.files import verify_checksum
 from tests.flat.support import (
     CAN_MAP,
     IDS,
+    MAPPED,
     METRICS,
     QUERIES,
     ROWS,
@@ -31,6 +33,7 @@ from tests.flat.support import (
     filled,
     hands_over,
     is_pruned,
+    linux_only,
     posix_only,
     with_rows,
 )
@@ -65,7 +68,7 @@ def test_files_go_both_ways_between_faiss_and_us(path, description, metric, coun
     assert faiss.serialize_index(faiss.read_index(str(path))).tobytes() == plain
     for content in (path.read_bytes(), plain, plain + b"bytes that faiss ignores"):
         path.write_bytes(content)
-        loads = [ai.read_index(path), ai.read_index(path, faiss.IO_FLAG_MMAP), swap.deserialize_index(content)]
+        loads = [ai.read_index(path), ai.read_index(path, MAPPED), swap.deserialize_index(content)]
         for loaded in loads:
             assert type(loaded) is not type(theirs)
             assert_exact(loaded, ROWS[:count], metric, ids)
@@ -75,7 +78,7 @@ def test_settings_are_kept_and_saving_keeps_the_fast_path(path):
     index = filled(prepared=True, ordering="variance", rotation="pca", auto_prepare=False)
     ai.write_index(index, os.fsencode(path))
     assert is_pruned(index)
-    for flags in (0, faiss.IO_FLAG_MMAP):
+    for flags in (0, MAPPED):
         loaded = ai.read_index(str(path), flags)
         assert (loaded.ordering, loaded.rotation, loaded.auto_prepare) == ("variance", "pca", False)
         assert is_pruned(loaded)
@@ -115,8 +118,9 @@ def test_every_changed_bit_is_refused(path, description, metric):
     good[-100] ^= 1
     for content in (good.tobytes(), path.read_bytes() + b"\0"):
         path.write_bytes(content)
-        with pytest.raises(RuntimeError, match=path.name):
-            ai.read_index(path)
+        for flags in (0, MAPPED):
+            with pytest.raises(RuntimeError, match=path.name):
+                ai.read_index(path, flags)
 
 
 def test_verifying_a_file_finds_damage_anywhere_in_it(path):
@@ -152,7 +156,7 @@ def test_verifying_a_file_does_not_load_it(path, monkeypatch):
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap2,Flat", "IDMap,L2norm,Pad3,RR3,Flat", "IDMap,SQfp16"])
-@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+@pytest.mark.parametrize("flags", [0, MAPPED])
 def test_every_cut_is_refused_by_name(path, description, flags):
     index, _ = built(swap, description, TINY)
     ai.write_index(index, path)
@@ -172,7 +176,7 @@ def test_a_lying_header_never_reaches_faiss(path, monkeypatch, d, count, floats)
     struct.pack_into("<Q", content, 37, floats)
     path.write_bytes(content)
     monkeypatch.delattr(swig.real, "read_index")  # which would allocate what the header claims
-    for flags in (0, faiss.IO_FLAG_MMAP):
+    for flags in (0, MAPPED):
         with pytest.raises(RuntimeError, match=f"{path.name} is damaged"):
             ai.read_index(path, flags)
 
@@ -189,11 +193,10 @@ def test_other_failures_name_the_file_and_are_caught_as_faisss(path):
 
 
 @pytest.mark.skipif(not CAN_MAP, reason="this faiss cannot map rows")
-@pytest.mark.parametrize("flag", ["IO_FLAG_MMAP", "IO_FLAG_MMAP_IFC"])
 @posix_only
-def test_a_mapped_index_reads_from_the_file(path, flag):
+def test_a_mapped_index_reads_from_the_file(path):
     ai.write_index(built(swap, "IDMap2,Flat")[0], path)
-    index = ai.read_index(path, getattr(faiss, flag) | faiss.IO_FLAG_READ_ONLY, prepare=True)
+    index = ai.read_index(path, MAPPED | faiss.IO_FLAG_READ_ONLY, prepare=True)
     assert_exact(index, ROWS, ids=IDS)
     assert is_pruned(index)
     with path.open("r+b") as file:
@@ -207,13 +210,16 @@ def is_mapped(index):
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap,Flat"])
-def test_a_plain_faiss_file_may_be_published_again_in_place_after_io_flag_mmap(path, description):
-    theirs, ids = built(faiss, description)
-    path.write_bytes(faiss.serialize_index(theirs))
+@pytest.mark.parametrize("writer", [faiss, swap], ids=["faiss's", "ours"])
+def test_a_file_may_be_written_again_in_place_after_io_flag_mmap(path, description, writer):
+    saved, ids = built(writer, description)
+    writer.write_index(saved, str(path))
     index = ai.read_index(path, faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
-    assert not is_mapped(index)  # or the next search would end the process
-    path.write_bytes(faiss.serialize_index(built(faiss, description, QUERIES)[0]))
-    assert_exact(index, ROWS, ids=ids)
+    assert not is_mapped(index)  # or saving would end the process
+    with path.open("wb") as file:
+        ai.write_index(index, file)
+    for each in (index, ai.read_index(path)):
+        assert_exact(each, ROWS, ids=ids)
 
 
 @pytest.mark.skipif(not CAN_MAP, reason="this faiss cannot map rows")
@@ -225,9 +231,8 @@ def test_io_flag_mmap_ifc_maps_a_plain_faiss_file_too(path):
 
 
 @pytest.mark.skipif(not CAN_MAP, reason="this faiss has no flag for it")
-@pytest.mark.parametrize("flag", ["IO_FLAG_MMAP", "IO_FLAG_MMAP_IFC"])
 @pytest.mark.parametrize("count", [4, len(ROWS)])
-def test_a_file_is_read_where_faiss_cannot_map(path, monkeypatch, flag, count):
+def test_a_file_is_read_where_faiss_cannot_map(path, monkeypatch, count):
     def read_as_on_macos(source, flags=0):
         if flags & faiss.IO_FLAG_MMAP_IFC:
             raise RuntimeError("Not implemented")
@@ -236,7 +241,7 @@ def test_a_file_is_read_where_faiss_cannot_map(path, monkeypatch, flag, count):
     saved = filled(ROWS[:count], prepared=True)
     ai.write_index(saved, path)
     monkeypatch.setattr(swig.real, "read_index", read_as_on_macos)
-    index = ai.read_index(path, getattr(faiss, flag))
+    index = ai.read_index(path, MAPPED)
     assert (is_mapped(index), index.is_prepared) == (False, saved.is_prepared)
     assert_exact(index, ROWS[:count])
 
@@ -257,7 +262,7 @@ CHANGES = {
 @pytest.mark.parametrize(("change", "rows"), CHANGES.values(), ids=CHANGES)
 def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
     ai.write_index(filled(), path)
-    saved, index = path.read_bytes(), ai.read_index(path, faiss.IO_FLAG_MMAP, prepare=True)
+    saved, index = path.read_bytes(), ai.read_index(path, MAPPED, prepare=True)
     change(index)
     assert_exact(index, rows)
     assert path.read_bytes() == saved
@@ -267,7 +272,7 @@ def test_a_change_to_a_mapped_index_copies_it_first(path, change, rows):
 @posix_only
 def test_a_mapped_index_can_be_saved_over_its_own_file(path, write):
     ai.write_index(filled(), path)
-    index = ai.read_index(path, faiss.IO_FLAG_MMAP, prepare=True)
+    index = ai.read_index(path, MAPPED, prepare=True)
     write(index, str(path))
     assert is_pruned(index)
     assert_exact(index, ROWS)
@@ -293,7 +298,7 @@ def test_a_full_disk_raises_and_leaves_the_old_file_whole(path, count):
 
 
 @posix_only
-def test_a_kill_while_saving_leaves_the_old_file_whole(path):
+def test_a_kill_while_saving_leaves_the_old_file_whole_and_the_next_save_tidies_up(path):
     ai.write_index(filled(), path)
     killed_part_way = """
 import resource, signal, sys, adaptive_index as ai
@@ -306,6 +311,44 @@ ai.write_index(index, sys.argv[1])
 """
     assert subprocess.run([sys.executable, "-c", killed_part_way, path]).returncode == -signal.SIGXFSZ
     assert_exact(ai.read_index(path), ROWS)
+    assert len(os.listdir(path.parent)) == 2
+    ai.write_index(filled(), path)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@posix_only
+@pytest.mark.parametrize("step", ["fcntl.flock", "os.fsync", "os.replace"])
+def test_a_save_succeeds_whenever_another_one_comes_between(path, monkeypatch, step):
+    def another_save_first(*arguments):
+        monkeypatch.undo()
+        ai.write_index(filled(QUERIES), path)
+        return resolve_name(step)(*arguments)
+
+    monkeypatch.setattr(step, another_save_first)
+    ai.write_index(filled(), path)
+    assert_exact(ai.read_index(path), ROWS)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@posix_only
+def test_saving_keeps_the_files_owner_and_group(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    path.touch()
+    os.chown(path, 1234, 1235)
+    ai.write_index(filled(), path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 1235)
+
+
+@linux_only
+def test_saving_keeps_the_attributes_in_which_an_access_list_is_held(path):
+    path.touch()
+    try:
+        os.setxattr(path, "user.origin", b"test")
+    except OSError:
+        pytest.skip("this file system has no attributes")
+    ai.write_index(filled(), path)
+    assert os.getxattr(path, "user.origin") == b"test"
 
 
 @posix_only
@@ -339,7 +382,7 @@ def test_a_file_with_no_name_is_written_through_its_descriptor(tmp_path):
 
 @posix_only
 @pytest.mark.parametrize("description", ["IDMap2,Flat", "HNSW8"])
-@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+@pytest.mark.parametrize("flags", [0, MAPPED])
 def test_a_file_name_that_is_not_utf8(tmp_path, description, flags):
     name, (index, ids) = (
         os.fsencode(tmp_path) + b"/caf\xe9.faiss",
@@ -360,7 +403,7 @@ def test_the_file_that_is_mapped_is_the_one_that_was_checked(path, monkeypatch):
         return outline(*arguments)
 
     monkeypatch.setattr(file_format, "Outline", replaced_meanwhile)
-    assert_exact(ai.read_index(path, faiss.IO_FLAG_MMAP), ROWS)
+    assert_exact(ai.read_index(path, MAPPED), ROWS)
 
 
 class Trickle(io.RawIOBase):
@@ -392,7 +435,7 @@ def test_a_file_object_is_written_and_read_from_its_position_as_a_file_is(path, 
         assert file.read() == b"preface" + content
     with opener(path, "rb") as file:
         file.read(len(b"preface"))
-        loaded = ai.read_index(file, faiss.IO_FLAG_MMAP, prepare=True)
+        loaded = ai.read_index(file, MAPPED, prepare=True)
     assert type(loaded) is type(swap.deserialize_index(content))
     np.testing.assert_array_equal(faiss.serialize_index(loaded), faiss.serialize_index(index))
 

@@ -22,6 +22,7 @@ from tests import oracle
 from tests.engine.runtime.support import is_inside
 from tests.flat.support import (
     IDS,
+    MAPPED,
     PATIENCE,
     QUERIES,
     ROWS,
@@ -351,7 +352,7 @@ CHANGES = {
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+@pytest.mark.parametrize("flags", [0, MAPPED])
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_an_interrupted_call_is_done_in_full_or_not_at_all(change, flags, tmp_path):
     ai.write_index(with_rows(swap.index_factory(D, "IDMap2,Pad32,Flat"), ROWS[:6])[0], tmp_path / "index")

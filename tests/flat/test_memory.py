@@ -106,7 +106,7 @@ def test_every_change_is_whole_or_undone_wherever_the_memory_ends(tmp_path):
             ai.write_index(made(N, N), f"{sys.argv[1]}/b")
             for name, change in CHANGES.items():
                 if name != "permute" or FORM == "Flat":
-                    failures = [outcomes(change, flags) for flags in (0, faiss.IO_FLAG_MMAP)]
+                    failures = [outcomes(change, flags) for flags in (0, getattr(faiss, "IO_FLAG_MMAP_IFC", 0))]
                     assert None not in failures and (failures == [0, 0] if name == "reset" else failures[1] > 0), name
     """
     run_python(PRELUDE + code, tmp_path, **MALLOC)

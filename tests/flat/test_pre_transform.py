@@ -14,6 +14,7 @@ from tests import oracle
 from tests.flat.support import (
     CAN_MAP,
     IDS,
+    MAPPED,
     METRICS,
     QUERIES,
     ROWS,
@@ -139,7 +140,7 @@ def test_a_mapped_file_keeps_its_settings_and_can_be_changed(form, tmp_path):
     theirs, ids = with_rows(faiss.index_factory(D, form))
     ai.write_index(ai.from_faiss(theirs, ordering="variance"), tmp_path / "index")
     assert faiss.read_index(str(tmp_path / "index")).ntotal == len(ROWS)
-    index = ai.read_index(tmp_path / "index", faiss.IO_FLAG_MMAP, prepare=True)
+    index = ai.read_index(tmp_path / "index", MAPPED, prepare=True)
     assert (index.ordering, is_pruned(index), swig.is_mapped(index._store.flat.codes)) == ("variance", True, CAN_MAP)
     index.remove_ids(ids[-1:])
     assert_exact_after_transforms(index, ids[:-1])

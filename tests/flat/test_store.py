@@ -25,6 +25,7 @@ from adaptive_index import faiss as swap
 from adaptive_index.engine import preparing
 from tests import oracle
 from tests.flat.support import (
+    MAPPED,
     METRICS,
     QUERIES,
     ROWS,
@@ -104,7 +105,7 @@ class IndexLife(RuleBasedStateMachine):
     def prepare(self):
         self.index.prepare()
 
-    @rule(flags=st.sampled_from([0, faiss.IO_FLAG_MMAP]), prepare=st.booleans())
+    @rule(flags=st.sampled_from([0, MAPPED]), prepare=st.booleans())
     def save_and_load(self, flags, prepare):
         self.count("save")
         path = Path(self.folder.name, "index")

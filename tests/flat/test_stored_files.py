@@ -15,6 +15,7 @@ from adaptive_index import faiss as swap
 from adaptive_index.engine.layout import storing
 from tests.flat.support import (
     CAN_MAP,
+    MAPPED,
     METRICS,
     assert_exact,
     assert_same,
@@ -27,7 +28,6 @@ pytestmark = pytest.mark.usefixtures("through_the_engine")
 
 TINY = np.arange(6, dtype=np.float32).reshape(3, 2)
 IDS = [30, 10, 2**40]
-STORED_LAYOUT_VERSION = 1
 # What release 0.1.0 wrote: the class, the metric, and the distances of TINY's rows from the last, best first.
 KINDS = {
     "adaptive": (ai.AdaptiveFlatIndex, faiss.METRIC_L2, [0, 8, 32]),
@@ -42,7 +42,7 @@ KINDS = {
     "empty": (swap.IndexFlatL2, faiss.METRIC_L2, []),
     "empty-id-map": (swap.IndexIDMap, faiss.METRIC_L2, []),
 }
-read_or_mapped = pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP], ids=["read", "mapped"])
+read_or_mapped = pytest.mark.parametrize("flags", [0, MAPPED], ids=["read", "mapped"])
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def stored(tmp_path_factory):
 def opened(folder, name, way, kind):
     """Return a stored index from its file or its pickle. Only a pickle must come back as the class `kind`."""
     if way != "pickle":
-        return ai.read_index(folder / f"{name}.faiss", faiss.IO_FLAG_MMAP * (way == "mapped"))
+        return ai.read_index(folder / f"{name}.faiss", MAPPED * (way == "mapped"))
     index = pickle.loads(pickle.loads((folder / "indexes.pickle").read_bytes())[name])
     assert type(index) is kind
     return index
@@ -90,15 +90,13 @@ def test_an_index_behind_a_transform_which_release_0_1_left_to_faiss_opens(store
 
 @read_or_mapped
 @pytest.mark.parametrize("metric", ["l2", "ip", "l1"])
-def test_a_stored_layout_still_means_what_it_did_or_has_another_version(stored, tune, metric, flags):
+def test_a_layout_of_the_first_version_is_left_aside(stored, tune, metric, flags):
     tune(least_budget=1e18)  # the plain scan must not hide a misread layout
     path = stored / f"layout-{metric}-v2.faiss"
     plain, index = faiss.read_index(str(path)), ai.read_index(path, flags)
     rows, ids = plain.index.reconstruct_n(0, plain.ntotal), faiss.vector_to_array(plain.id_map)
     assert len(rows) == 120
-    # Nothing ties these layouts to their rows but the checksum of the whole file, which mapping leaves unread.
-    is_mapped = flags and CAN_MAP
-    assert index.is_prepared == (storing.VERSION == STORED_LAYOUT_VERSION and not is_mapped)
+    assert not index.is_prepared
     assert (index.explain(rows[:3], 1).path == "pruned") == index.is_prepared
     for queries in (rows, *np.split(rows[::10], 12)):
         assert_exact(index, rows, metric, ids, queries=queries)

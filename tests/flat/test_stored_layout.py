@@ -19,6 +19,7 @@ from adaptive_index.engine.layout import storing
 from adaptive_index.flat import file_format, stored_layout
 from tests.flat.support import (
     CAN_MAP,
+    MAPPED,
     METRICS,
     QUERIES,
     ROWS,
@@ -37,7 +38,6 @@ from tests.flat.support import (
 
 pytestmark = pytest.mark.usefixtures("through_the_engine")
 
-MAPPED = faiss.IO_FLAG_MMAP
 read_or_mapped = pytest.mark.parametrize("flags", [0, MAPPED], ids=["read", "mapped"])
 maps = pytest.mark.skipif(not CAN_MAP or os.name != "posix", reason="maps a file, and writes to it meanwhile")
 
@@ -255,14 +255,6 @@ def test_other_rows_written_over_the_start_of_a_file_never_meet_its_layout(path,
     assert is_pruned(ai.read_index(path, flags))
 
 
-@pytest.mark.parametrize("size", [0, 1, 4095, 4096, 4097, 8192, 100_000, 520_191, 10**7, 10**12])
-def test_the_sample_is_bounded_has_both_ends_and_covers_a_small_array(size):
-    starts = np.array(stored_layout._window_starts(size))
-    assert len(starts) <= 128
-    assert (starts[0], starts[-1]) == (0, max(size - 4096, 0))
-    assert np.diff(starts).max(initial=0) <= max(4096, size / 127)
-
-
 @maps
 def test_a_release_with_other_bulk_arrays_does_not_take_the_file_for_damaged(path, monkeypatch):
     ai.write_index(filled(prepared=True), path)
@@ -270,23 +262,15 @@ def test_a_release_with_other_bulk_arrays_does_not_take_the_file_for_damaged(pat
     assert_exact(ai.read_index(path, MAPPED), ROWS)
 
 
-@maps
-def test_a_layout_that_is_not_tied_to_its_rows_is_used_when_read_but_not_when_mapped(path, monkeypatch):
-    describe = stored_layout.describe
-
-    def as_in_release_0_2(*arguments):
-        return {key: describe(*arguments)[key] for key in ("arrays", "checksum")}
-
-    monkeypatch.setattr(stored_layout, "describe", as_in_release_0_2)
+@read_or_mapped
+def test_a_change_to_a_table_is_refused_even_unverified(path, flags):
     ai.write_index(filled(prepared=True), path)
-    assert ai.read_index(path).is_prepared
-    overwrite(path, faiss.serialize_index(filled(ROWS[::-1])))
-    mapped = ai.read_index(path, MAPPED)
-    assert not mapped.is_prepared
-    assert_exact(mapped, ROWS[::-1])
-    wait_for_background_work()
-    assert is_pruned(mapped)
-    assert_exact(mapped, ROWS[::-1])
+    good = path.read_bytes()
+    for name, (start, size) in places_in(path).items():
+        if size and not is_bulk(name):
+            path.write_bytes(good[:start] + bytes([good[start] ^ 1]) + good[start + 1 :])
+            with pytest.raises(ai.IndexFileError, match="its layout's checksum does not match"):
+                ai.read_index(path, flags, verify=False)
 
 
 @read_or_mapped
@@ -300,7 +284,7 @@ def test_a_file_that_is_cut_inside_its_layout_is_refused(path, flags):
 
 
 @maps
-def test_a_change_to_the_list_of_arrays_is_refused_or_harmless_when_mapped(path):
+def test_a_change_to_the_list_of_arrays_is_refused_or_harmless_when_unverified(path):
     ai.write_index(filled(ROWS[:300], prepared=True), path)
     good, refused = path.read_bytes(), 0
     positions = range(good.index(b'"layout"'), min(places_in(path).values())[0])
@@ -308,7 +292,7 @@ def test_a_change_to_the_list_of_arrays_is_refused_or_harmless_when_mapped(path)
         path.unlink()  # the last index may still be building a new layout from the mapped rows
         path.write_bytes(good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :])
         try:
-            assert_exact(ai.read_index(path, MAPPED), ROWS[:300])
+            assert_exact(ai.read_index(path, MAPPED, verify=False), ROWS[:300])
         except ai.IndexFileError:
             refused += 1
     wait_for_background_work()
@@ -344,7 +328,7 @@ def test_damaged_codes_neither_crash_nor_hang_a_mapped_index(path, tune, metric,
         for pattern in patterns:
             for spoiled in [codes, *([name] for name in codes)]:
                 damaged = {name: np.resize(np.frombuffer(pattern, np.uint8), len(good[name])) for name in spoiled}
-                with path.open("wb") as stream:  # with checksums that hold, as when the sample misses the damage
+                with path.open("wb") as stream:  # with checksums that hold, as if nobody had checked them
                     file_format.write(original._native, settings, stream, good | damaged)
                 index = ai.read_index(path, MAPPED)
                 assert index.is_prepared

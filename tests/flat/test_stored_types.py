@@ -20,6 +20,7 @@ from tests import oracle
 from tests.flat.support import (
     CAN_MAP,
     IDS,
+    MAPPED,
     METRICS,
     NARROW,
     QUERIES,
@@ -220,7 +221,7 @@ def test_files_go_both_ways_and_keep_the_layout_read_or_mapped(dtype, form, tmp_
     index.prepare()
     ai.write_index(index, path)
     assert_same_bytes(faiss.read_index(str(path)), theirs)
-    for flags in (0, faiss.IO_FLAG_MMAP):
+    for flags in (0, MAPPED):
         loaded = ai.read_index(path, flags)
         assert swig.is_mapped(loaded._store.flat.codes) == (CAN_MAP and flags != 0)
         assert (loaded.dtype, loaded.explain(queries, 5).path) == (dtype, "pruned")
@@ -233,7 +234,7 @@ def test_files_go_both_ways_and_keep_the_layout_read_or_mapped(dtype, form, tmp_
         assert_exact(each, rows, ids=ids, queries=queries)
 
 
-@pytest.mark.parametrize("flags", [0, faiss.IO_FLAG_MMAP])
+@pytest.mark.parametrize("flags", [0, MAPPED])
 def test_the_same_bytes_under_another_type_never_meet_the_layout(tmp_path, flags):
     index, _ = built(swap, "uint8")
     index.prepare()

@@ -10,6 +10,7 @@ import adaptive_index as ai
 from adaptive_index import faiss as swap
 from tests import oracle
 from tests.flat.support import (
+    MAPPED,
     METRICS,
     NARROW,
     QUERIES,
@@ -56,7 +57,7 @@ def test_the_index_goes_on_pruning(form, metric, tmp_path):
     index.prepare()
     index.update_vectors(ids[POSITIONS], NEW)
     ai.write_index(index, tmp_path / "index")
-    for each in (index, ai.read_index(tmp_path / "index"), ai.read_index(tmp_path / "index", faiss.IO_FLAG_MMAP)):
+    for each in (index, ai.read_index(tmp_path / "index"), ai.read_index(tmp_path / "index", MAPPED)):
         assert_exact(each, UPDATED.astype(index.dtype), metric, ids)
         assert each.is_prepared
         assert is_pruned(each)
@@ -104,7 +105,7 @@ def test_an_id_that_several_rows_share_is_refused():
 
 def test_a_mapped_index_is_copied_and_its_file_left_alone(tmp_path):
     ai.write_index(filled(prepared=True), tmp_path / "index")
-    index = ai.read_index(tmp_path / "index", faiss.IO_FLAG_MMAP)
+    index = ai.read_index(tmp_path / "index", MAPPED)
     index.update_vectors(POSITIONS, NEW)
     assert_exact(index, UPDATED)
     assert_exact(ai.read_index(tmp_path / "index"), ROWS)
