@@ -15,12 +15,12 @@ from adaptive_index.flat.scans import KINDS
 
 TAGS = (*FLAT_TAGS, *ID_MAP_TAGS, PRE_TRANSFORM_TAG)
 _METRIC_NAMES = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "ip"}
-_MAP = getattr(faiss, "IO_FLAG_MMAP_IFC", faiss.IO_FLAG_MMAP)
+_MAP = getattr(faiss, "IO_FLAG_MMAP_IFC", 0)
 
 
 def mapped_index(path: Path) -> Any:
-    """Mapping leaves the checksum unread."""
-    return read_index(path, _MAP)
+    """The checksum is left to the opening of the file, which reads it only once."""
+    return read_index(path, _MAP, verify=False)
 
 
 def read_flat_index(request: Request) -> Contents:
