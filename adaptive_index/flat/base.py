@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Allowed, Explanation, Ordering, widened
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import file_format, hand_over, selectors, swig
 from adaptive_index.flat.encoding import encoded
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
-from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
+from adaptive_index.flat.ids import as_ids
+from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors, filled, output_for, rounded_to_float16
 from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.self_join import SelfJoins
 from adaptive_index.flat.settings import Settings
@@ -53,6 +55,10 @@ class IndexBase(SelfJoins):
     def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
         """Check the caller's vectors, and return them transformed and in the stored type."""
         return encoded(self._native, x, name)
+
+    def _stores_as_given(self) -> bool:
+        """Whether float32 vectors are stored unchanged, so that faiss's own `add` can lose nothing."""
+        return not self._store.is_narrow
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         """Undo `_transformed`, as far as faiss can."""
@@ -121,8 +127,7 @@ class IndexBase(SelfJoins):
     thisown = plain_field("thisown")
 
     sa_code_size = reading_method("sa_code_size")
-    sa_encode = reading_method("sa_encode")
-    sa_decode = reading_method("sa_decode")
+    _sa_decode = reading_method("sa_decode")
     compute_residual = reading_method("compute_residual")
     compute_residual_n = reading_method("compute_residual_n")
 
@@ -265,7 +270,7 @@ class IndexBase(SelfJoins):
             InputError: `x` or `params` has the wrong shape or type.
         """
         limits, scores, ids = self._store.lock.read(
-            self._range_search, as_vectors(x, self._input_d()), float(thresh), params
+            self._range_search, as_vectors(x, self._input_d()), with_subnormals(float, thresh), params
         )
         return answered_in_kind(x, (limits.astype(np.uint64), scores, ids))
 
@@ -297,6 +302,16 @@ class IndexBase(SelfJoins):
         """Return the vectors with these ids, in the array `x` if given. Raise RuntimeError if an id is absent."""
         return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
 
+    def sa_encode(self, x: ArrayLike, codes: Any = None) -> Any:
+        """Return the bytes that `add` would store for `x`, of shape (n, `sa_code_size()`), in `codes` if given."""
+        rows = self._store.lock.read(self._encoded, x)
+        return filled(answered_in_kind(x, (rows.view(np.uint8).copy(),)), codes=codes)[0]
+
+    def sa_decode(self, codes: Any, x: Any = None) -> Any:
+        """Return the vectors that these codes stand for, in the array `x` if given."""
+        vectors = self._sa_decode(np.asarray(codes), output_for(x, "x", (len(codes), self.d), np.float32))
+        return answered_in_kind(codes, (vectors,))[0] if x is None else x
+
     def update_vectors(self, ids: ArrayLike, x: ArrayLike) -> None:
         """Replace the rows with these ids, in place. The index goes on pruning, and a call that fails changes nothing.
 
@@ -324,7 +339,9 @@ class IndexBase(SelfJoins):
         Raises:
             InputError: `x` is neither a flat sequence of ids nor a selector. A boolean mask is refused.
         """
-        return self._store.lock.write(self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x"))
+        return self._store.lock.write(
+            self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x", ordered=False)
+        )
 
     def _remove(self, wanted: np.ndarray | faiss.IDSelector) -> int:
         keys = self._keys()
@@ -383,7 +400,7 @@ class IndexBase(SelfJoins):
         rows, ids = swig.rows_view(layers[-1]), None
         for layer in layers:
             if type(layer) in swig.NATIVE_ID_MAP:
-                ids = as_ids(swig.ids_view(layer) + add_id, "the other index's ids", len(rows))
+                ids = _shifted(as_ids(swig.ids_view(layer), "the other index's ids", len(rows)), add_id)
         if ids is None and add_id:
             raise RuntimeError(f"a flat index numbers its own rows, so add_id must be 0, not {add_id}")
         self._store.change(self._append, rows, ids, empty_other)
@@ -444,6 +461,14 @@ def native_of(index: Any) -> swig.Native:
     if not isinstance(index, faiss.Index):
         raise InputError(f"expected a faiss index, not {index!r}")
     return swig.real.downcast_index(index)
+
+
+def _shifted(ids: np.ndarray, add_id: int) -> np.ndarray:
+    shifted = ids + add_id
+    wrapped = ids[(shifted < ids) != (add_id < 0)]
+    if len(wrapped):
+        raise InputError(f"add_id = {add_id} takes the id {wrapped[0]} out of the range of int64")
+    return shifted
 
 
 def _structure(layers: list[swig.Native]) -> list[tuple[bool, int]]:

@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.inputs import refuse_booleans
+from adaptive_index.flat.ids import as_ids
 from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.flat.swig import real
 
@@ -37,16 +37,14 @@ class IDSelectorBatch(_Deferred, faiss.IDSelectorBatch, metaclass=StandIn):
         *arguments: A sequence of ids, or a count and a `faiss.swig_ptr` to that many int64 ids. They are copied.
 
     Raises:
-        InputError: It is given booleans, which faiss would take for the ids 0 and 1.
+        InputError: It is given booleans, fractions or a matrix, from which faiss would make other ids.
     """
 
     _replaces: type = faiss.IDSelectorBatch
 
     def __init__(self, *arguments: Any) -> None:
         if len(arguments) == 1:
-            refuse_booleans(arguments[0], "the selector's argument")
-            given = np.array(arguments[0], np.int64, ndmin=1)
-            self._ids = given.ravel()[: len(given)]  # as faiss reads a matrix, such as the result of `argwhere`
+            self._ids = as_ids(arguments[0], "the selector's argument", ordered=False).copy()
         else:
             self._ids = _ids_behind(*arguments)
 

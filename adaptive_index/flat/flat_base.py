@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.base import FLOAT32, IndexBase
+from adaptive_index.flat.encoding import rows_from_codes
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import reading_method, shape_field
-from adaptive_index.flat.inputs import as_ids, refuse_booleans
+from adaptive_index.flat.ids import as_id, as_ids
+from adaptive_index.flat.inputs import as_integer, as_reconstructed, output_for
 from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
@@ -25,7 +27,7 @@ class FlatBase(IndexBase):
     codes = shape_field("codes").getter(lambda self: hand_over.watched(self._native.codes, self._store.hand_over))
 
     _reconstruct = reading_method("reconstruct")
-    reconstruct_n = reading_method("reconstruct_n")
+    _reconstruct_n = reading_method("reconstruct_n")
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Raise RuntimeError, as faiss does: only an id map takes ids."""
@@ -33,15 +35,23 @@ class FlatBase(IndexBase):
 
     def add_sa_codes(self, codes: np.ndarray, ids: np.ndarray | None = None) -> None:
         """Append rows given as `sa_encode` returns them. `ids` is ignored, as in faiss."""
-        self._store.change(self._native.add_sa_codes, codes, ids)
+        self._store.change(self._extend, rows_from_codes(self._native, codes), None)
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
         """Return a copy of row number `key`, in the array `x` if given. Raise RuntimeError if there is no such row."""
-        refuse_booleans(key, "key")
+        key = as_id(key, "key")
         # Before 1.16.1, faiss reads outside its rows for a negative key.
         if not 0 <= key < self.ntotal:
             raise RuntimeError(f"there is no row {key} in an index of {self.ntotal} rows")
-        return self._reconstruct(key, x)
+        row = self._reconstruct(key, output_for(x, "x", (self.d,), np.float32))
+        return as_reconstructed(row) if x is None else x
+
+    def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Any:
+        """Return a copy of `ni` rows from number `n0` on, or by default of all the rest, in the array `x` if given."""
+        first, count = as_id(n0, "n0"), as_integer(ni, "ni", -1)
+        count = self.ntotal - first if count == -1 else count
+        rows = self._reconstruct_n(first, count, output_for(x, "x", (count, self.d), np.float32))
+        return as_reconstructed(rows) if x is None else x
 
     def permute_entries(self, perm: ArrayLike) -> None:
         """Make row i what row `perm[i]` was. The index must then be prepared again."""

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from adaptive_index.engine import Ordering
 from adaptive_index.flat import stored_types, swig
 from adaptive_index.flat.base import FLOAT32, is_ours, require_float32
+from adaptive_index.flat.encoding import as_float32_rows
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import plain_field, reading_method
 from adaptive_index.flat.flat_base import FlatBase
-from adaptive_index.flat.inputs import INT32_MAX, as_integer, as_vectors
+from adaptive_index.flat.inputs import INT32_MAX, as_integer
 from adaptive_index.flat.scalar_quantizer import IndexScalarQuantizer
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import StandIn
@@ -89,13 +90,13 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         """Append a float32 copy of the rows of `x`, of shape (n, d). Their ids go on from `ntotal`.
 
         Raises:
-            InputError: `x` has the wrong shape or type.
+            InputError: `x` has the wrong shape or type, or a value or a row that float32 cannot hold.
             MemoryError: There is no room for the rows. The index is as it was.
         """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
         native = self._native
-        rows = as_vectors(x, native.d)
+        rows = as_float32_rows(x, native.d)
         self._store.change(native.add_c, len(rows), faiss.swig_ptr(rows))
 
 

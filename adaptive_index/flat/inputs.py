@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from adaptive_index.engine import BFLOAT16, STORED_TYPES
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat.errors import InputError
 
 FLOAT32 = np.dtype(np.float32)
@@ -64,27 +65,6 @@ def readable_in_place(table: Any) -> np.ndarray | None:
     return rows if rows.dtype in STORED_TYPES else None
 
 
-def as_ids(ids: ArrayLike | set[int], name: str, count: int | None = None) -> np.ndarray:
-    """Return `ids` as a C-contiguous int64 vector. Floats are cast, as faiss casts them."""
-    if isinstance(ids, list | tuple | set | frozenset):
-        ids = np.array(list(ids), object)  # numpy would take a mix of signed and unsigned ids through float64
-    vector = converted(ids, np.int64, name)
-    refuse_booleans(ids, name)
-    if vector.ndim != 1 or count not in (None, len(vector)):
-        wanted = "a flat sequence of ids" if count is None else f"{count} ids, one per vector"
-        raise InputError(f"{name} must be {wanted}, but its shape is {vector.shape}")
-    return vector
-
-
-def refuse_booleans(ids: Any, name: str) -> None:
-    """faiss casts a mask to the ids 0 and 1. A mask is known by its first item, whatever holds it."""
-    first = np.asarray(ids[:1] if isinstance(ids, list | tuple) else ids).flat[:1].tolist()
-    if first and isinstance(first[0], bool | np.bool_):
-        raise InputError(
-            f"{name} must be ids, not booleans; np.flatnonzero(mask) gives the positions that a mask marks"
-        )
-
-
 def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Return an array on the memory of a caller's output argument."""
     array = np.asarray(given)
@@ -95,6 +75,11 @@ def as_output(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -
             f"of {array.dtype} and shape {array.shape}"
         )
     return array
+
+
+def output_for(given: Any, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return an array for faiss to fill: the caller's, or a new one. faiss would write even to a read-only mapping."""
+    return np.empty(shape, dtype) if given is None else as_output(given, name, shape, dtype)
 
 
 def filled(results: tuple[np.ndarray, ...], **outputs: Any) -> Any:
@@ -137,9 +122,13 @@ def _readable_by_numpy(tensor: Any) -> Any:
 def converted(given: Any, dtype: DTypeLike | None, name: str) -> np.ndarray:
     """Return a C-contiguous array of that type. With None, any array of real numbers is returned as it is."""
     try:
-        array = np.asarray(_readable_by_numpy(given) if _is_tensor(given) else given)
-        if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
-            raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
-        return array if dtype is None else np.asarray(array, dtype, order="C")
+        return with_subnormals(_converted, given, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a dense array of real numbers: {error}") from error
+
+
+def _converted(given: Any, dtype: DTypeLike | None) -> np.ndarray:
+    array = np.asarray(_readable_by_numpy(given) if _is_tensor(given) else given)
+    if array.dtype.kind in "cmM" or (array.dtype.kind == "O" and array.ndim == 0):
+        raise TypeError(f"got a {type(given).__name__} of {array.dtype}")
+    return array if dtype is None else np.asarray(array, dtype, order="C")

@@ -1,33 +1,76 @@
-"""Makes our calls into faiss's C++ safe on both sides of a fork.
+"""Makes our calls into faiss's C++ safe after a fork and when memory is short.
 
-GNU OpenMP hangs in a child when it looks for the threads that the parent had started.
+GNU OpenMP hangs in a child when it looks for the threads that the parent had started, and ends the process if it cannot
+start a thread. In both cases the work runs on the caller's thread alone.
 """
 
+import os
+import re
 from collections.abc import Callable
-from typing import TypeVar, TypeVarTuple
+from functools import cache
+from typing import Any, TypeVar, TypeVarTuple
 
 import faiss
+import numpy as np
 
 from adaptive_index.engine.runtime import forks
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
+from adaptive_index.engine.runtime.memory import MEGABYTE, may_be_refused_memory, require_room, stack_limit
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+
+_BLAS_BUFFER = 136 * MEGABYTE  # of each thread, with some to spare
+_WITHOUT_BLAS = (faiss.NormalizationTransform, faiss.CenteringTransform, faiss.RemapDimensionsTransform)
 
 _in_forked_child = False
 
 
 def between_forks(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """The engine's `between_forks`, for work that may use faiss's OpenMP."""
-    forks.notice_fork()
-    if _in_forked_child:
-        return forks.between_forks(lambda: on_one_openmp_thread(work, *arguments))
-    return forks.between_forks(work, *arguments)
+    return forks.between_forks(lambda: with_safe_openmp(work, *arguments))
 
 
 def with_safe_openmp(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """Run work that may use faiss's OpenMP but not its BLAS, and that a fork need not wait for."""
+    """Run work that may use faiss's OpenMP, and that a fork need not wait for."""
     forks.notice_fork()
-    return on_one_openmp_thread(work, *arguments) if _in_forked_child else work(*arguments)
+    if _in_forked_child or not _has_room_for_threads():
+        return with_subnormals(lambda: on_one_openmp_thread(work, *arguments))
+    return with_subnormals(work, *arguments)
+
+
+def require_blas_buffer(transform: Any) -> None:
+    """Raise MemoryError where a matrix transform would crash, as faiss's OpenBLAS does if it is refused its buffer."""
+    if not isinstance(transform, _WITHOUT_BLAS):
+        _allocate_blas_buffer()
+
+
+@cache
+def _allocate_blas_buffer() -> None:
+    """The first large product allocates it, and later ones use it again."""
+    square = np.zeros((160, 160), np.float32)
+    require_room(_BLAS_BUFFER)
+    forks.between_forks(lambda: on_one_openmp_thread(faiss.pairwise_distances, square, square))
+
+
+def _has_room_for_threads() -> bool:
+    others = faiss.omp_get_max_threads() - 1
+    try:
+        if others and may_be_refused_memory():
+            require_room(others * (_stack_size() + _BLAS_BUFFER))
+    except MemoryError:
+        return False
+    return True
+
+
+@cache
+def _stack_size() -> int:
+    """Return no less than the stack of one of OpenMP's threads, whichever setting decides it."""
+    sizes = [32 * MEGABYTE, stack_limit()]
+    for variable in ("OMP_STACKSIZE", "GOMP_STACKSIZE"):
+        if size := re.fullmatch(r"\s*(\d+)\s*([BKMG]?)\s*", os.environ.get(variable, "").upper()):
+            sizes.append(int(size[1]) * 1024 ** "BKMG".index(size[2] or "K"))
+    return max(sizes)
 
 
 def on_one_openmp_thread(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

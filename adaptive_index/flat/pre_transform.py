@@ -1,5 +1,6 @@
 """An IndexPreTransform in which faiss applies the transforms and our flat index searches."""
 
+from collections.abc import Callable
 from typing import Any
 
 import faiss
@@ -7,10 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Allowed
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import swig
+from adaptive_index.flat.encoding import as_float32_rows, wiped_out
+from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import plain_field
 from adaptive_index.flat.inputs import as_vectors
-from adaptive_index.flat.openmp import between_forks
+from adaptive_index.flat.openmp import between_forks, require_blas_buffer
 from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.flat.wrapper import Wrapper
 
@@ -40,13 +44,21 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
 
     def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
         # All at once, as in faiss: the last bits of a matrix transform depend on the size of the batch.
-        return self._inner._encoded(self._through_chain(as_vectors(x, self.d, name)), "the transformed x")
+        rows = with_subnormals(self._through_chain, as_float32_rows(x, self.d, name), name)
+        return self._inner._encoded(rows, "the transformed x")
 
-    def _through_chain(self, vectors: np.ndarray) -> np.ndarray:
+    def _stores_as_given(self) -> bool:
+        return False
+
+    def _through_chain(self, vectors: np.ndarray, name: str | None = None) -> np.ndarray:
+        """Vectors that have a name are rows, and are refused if they are wiped out."""
         if not self._native.is_trained:
             raise RuntimeError("the index's transforms must be trained first: is_trained is false")
         for transform in swig.transforms(self._native):
-            vectors = between_forks(transform.apply, vectors)
+            given = as_vectors(vectors, transform.d_in, "a transform's input")
+            vectors = _applied(transform, transform.apply_noalloc, given, transform.d_out)
+            if name and isinstance(transform, faiss.NormalizationTransform) and len(lost := wiped_out(given, vectors)):
+                raise InputError(f"row {lost[0]} of {name} would be wiped out, since its length overflows float32")
         return as_vectors(vectors, self._inner._input_d(), "the result of the transforms")
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
@@ -56,7 +68,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
         if not len(rows):
             return np.empty((0, self.d), np.float32)
         for transform in reversed(swig.transforms(self._native)):
-            rows = between_forks(transform.reverse_transform, rows)
+            rows = _applied(transform, transform.reverse_transform_c, as_vectors(rows, transform.d_out), transform.d_in)
         return rows
 
     def _allowed(self, params: Any) -> Allowed:
@@ -66,6 +78,14 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
 
     def _vectors_of(self, keys: np.ndarray) -> np.ndarray:
         return self._reversed(self._inner._vectors_of(keys))
+
+
+def _applied(transform: Any, method: Callable[..., None], vectors: np.ndarray, d: int) -> np.ndarray:
+    """The result is allocated first, so that it cannot take the room that was found for faiss's threads."""
+    result = np.empty((len(vectors), d), np.float32)
+    require_blas_buffer(transform)
+    between_forks(method, len(vectors), faiss.swig_ptr(vectors), faiss.swig_ptr(result))
+    return result
 
 
 def is_for_transforms(params: Any) -> bool:

@@ -43,10 +43,10 @@ class IndexScalarQuantizer(FlatBase, faiss.IndexScalarQuantizer, metaclass=Stand
     sq = shape_field("sq").getter(lambda self: _Quantizer(self))
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
-        """Append the rows of `x`, of shape (n, d), rounded as faiss rounds them. A byte drops any fraction.
+        """Append the rows of `x`, of shape (n, d), rounded as faiss rounds them. Bytes round down.
 
         Raises:
-            InputError: `x` has the wrong shape or type, or a value outside the stored type's range. Nothing is added.
+            InputError: `x` has the wrong shape or type, or a value or a row that the stored type cannot hold.
             MemoryError: There is no room for the rows. The index is as it was.
         """
         require_float32(numeric_type)

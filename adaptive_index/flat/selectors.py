@@ -17,7 +17,7 @@ from adaptive_index.flat import swig
 from adaptive_index.flat.deferred import ids_of_batch
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.id_lookup import scan_for_ids
-from adaptive_index.flat.inputs import refuse_booleans
+from adaptive_index.flat.ids import as_ids
 from adaptive_index.flat.stand_in import StandIn
 
 
@@ -28,14 +28,14 @@ class IDSelectorArray(faiss.IDSelectorArray, metaclass=StandIn):
         *arguments: A sequence of ids, or a count and a `faiss.swig_ptr` to that many int64 ids.
 
     Raises:
-        InputError: It is given booleans, which faiss would take for the ids 0 and 1.
+        InputError: It is given booleans, fractions or a matrix, from which faiss would make other ids.
     """
 
     _replaces: type = faiss.IDSelectorArray
 
     def __init__(self, *arguments: Any) -> None:
         if len(arguments) == 1:
-            refuse_booleans(arguments[0], "the selector's argument")
+            arguments = (as_ids(arguments[0], "the selector's argument", ordered=False),)
         super().__init__(*arguments)
 
 

@@ -10,10 +10,10 @@ import faiss
 import numpy as np
 
 from adaptive_index.engine import Allowed, Cancelled, Engine, search_if_small
+from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
 from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
-from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.scans import PLAIN_KINDS, FaissScan, engine_for
 from adaptive_index.flat.selectors import MaskCache
 from adaptive_index.flat.settings import Settings
@@ -143,7 +143,8 @@ class Store:
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run work that changes the native. Unless it only appends, it must keep the layout true or forget it.
 
-        A fork waits for the work, which must therefore take no other lock and run none of the user's code.
+        A fork waits for the work, which must therefore take no other lock and run none of the user's code. Nor may it
+        use faiss's OpenMP.
         """
         self.verify()
         return self.lock.write(between_forks, self._change, work, arguments)

@@ -54,7 +54,7 @@ def transforms(index: Native) -> list[Any]:
     if type(index) is not real.IndexPreTransform:
         return []
     chain = index.chain
-    return [chain.at(position) for position in range(chain.size())]
+    return [real.downcast_VectorTransform(chain.at(position)) for position in range(chain.size())]
 
 
 def same_object(one: Any, other: Any) -> bool:

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.flat import swig
 from adaptive_index.flat.base import FLOAT32, IndexBase, is_ours, require_float32
-from adaptive_index.flat.encoding import rows_from_codes
+from adaptive_index.flat.encoding import as_float32_rows, rows_from_codes
 from adaptive_index.flat.fallback import turn_into_faiss
 from adaptive_index.flat.fields import plain_field
-from adaptive_index.flat.inputs import as_ids, as_integer, as_reconstructed, as_vectors, filled, refuse_booleans
-from adaptive_index.flat.openmp import between_forks
+from adaptive_index.flat.ids import as_id, as_ids
+from adaptive_index.flat.inputs import as_integer, as_reconstructed, as_vectors, filled
+from adaptive_index.flat.openmp import between_forks, require_blas_buffer
 from adaptive_index.flat.selectors import Keys
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import stand_in_for
@@ -79,6 +80,9 @@ class Wrapper(IndexBase):
     def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
         return self._inner._encoded(x, name)
 
+    def _stores_as_given(self) -> bool:
+        return self._inner._stores_as_given()
+
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         return self._inner._restored(rows)
 
@@ -125,17 +129,19 @@ class Wrapper(IndexBase):
     def train(self, x: ArrayLike, *, numeric_type: int = FLOAT32, xq_train: ArrayLike | None = None) -> None:
         """Train the transforms that need it, if there are any, on vectors of shape (n, d)."""
         vectors = as_vectors(x, self._input_d())
+        for layer in swig.layers(self._native):
+            for transform in swig.transforms(layer):
+                require_blas_buffer(transform)
         self._store.lock.write(between_forks, self._native.train_c, len(vectors), faiss.swig_ptr(vectors))
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Append the vectors of `x`, of shape (n, d). With an id map this raises RuntimeError: use `add_with_ids`."""
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
-        store = self._store
-        if store.is_narrow:
+        if not self._stores_as_given():
             return self._add_encoded(x, None)
-        rows = as_vectors(x, self._input_d())
-        store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
+        rows = as_float32_rows(x, self._input_d())
+        self._store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Append the vectors of `x`, of shape (n, d), with one int64 id each.
@@ -147,13 +153,12 @@ class Wrapper(IndexBase):
         """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
-        store = self._store
-        if store.is_narrow:
+        if not self._stores_as_given():
             return self._add_encoded(x, as_ids(ids, "ids"))
-        rows = as_vectors(x, self._input_d())
+        rows = as_float32_rows(x, self._input_d())
         ids = as_ids(ids, "ids", len(rows))
         add = self._native.add_with_ids_c
-        store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
+        self._store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
 
     def _add_encoded(self, x: ArrayLike, ids: np.ndarray | None) -> None:
         """faiss's own `add` would store any value unchecked, and needs all of `x` as float32."""
@@ -180,12 +185,11 @@ class Wrapper(IndexBase):
 
     def reconstruct(self, key: int, x: Any = None) -> Any:
         """Return the vector with this id, or raise RuntimeError. Of several with one id, it is the last added."""
-        refuse_booleans(key, "key")
-        keys = np.array([as_integer(key, "key", -(2**63))], np.int64)
+        keys = np.array([as_id(key, "key")], np.int64)
         return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)[0]),), x=x)[0]
 
     def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Any:
         """Return the vectors with the `ni` ids from `n0` on. By default the last id is `ntotal - 1`."""
-        first, count = as_integer(n0, "n0", -(2**63)), as_integer(ni, "ni", -1)
+        first, count = as_id(n0, "n0"), as_integer(ni, "ni", -1)
         keys = np.arange(first, self.ntotal if count == -1 else first + count, dtype=np.int64)
         return filled((as_reconstructed(self._store.lock.read(self._vectors_of, keys)),), x=x)[0]

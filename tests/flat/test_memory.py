@@ -112,6 +112,33 @@ def test_every_change_is_whole_or_undone_wherever_the_memory_ends(tmp_path):
     run_python(PRELUDE + code, tmp_path, **MALLOC)
 
 
+@linux_only
+@pytest.mark.parametrize("stack", [{}, {"OMP_STACKSIZE": "400M"}], ids=["usual stacks", "large stacks"])
+def test_faiss_does_not_end_the_process_for_want_of_room_for_its_threads_or_blas(stack):
+    code = """
+        faiss.omp_set_num_threads(4)
+        rows = np.random.default_rng(0).random((20_000, 32), "f")
+        rotation = faiss.LinearTransform(32, 32, False)
+        faiss.copy_array_to_vector(np.eye(32, dtype="f").ravel(), rotation.A)
+        rotation.is_trained = rotation.is_orthonormal = True
+        indexes = [swap.index_factory(32, form) for form in ("SQfp16", "L2norm,Flat")]
+        indexes.append(swap.IndexPreTransform(rotation, swap.IndexFlatL2(32)))
+        for megabytes in (2, 6, 12, 20, 60, 120, 200, 400, 600):
+            for index in indexes:
+                index.reset()
+                try:
+                    with spare(megabytes):
+                        index.add(rows)
+                except MemoryError:
+                    assert index.ntotal == 0
+                with contextlib.suppress(MemoryError), spare(megabytes):
+                    index.reconstruct_n(0, index.ntotal)
+            print(*(index.ntotal for index in indexes))
+    """
+    counts = run_python(PRELUDE + code, **MALLOC | stack | {"OMP_NUM_THREADS": "4"}).splitlines()
+    assert (counts[0], counts[3], counts[-1]) == ("0 0 0", "20000 20000 0", "20000 20000 20000")
+
+
 def out_of_memory(*_):
     raise MemoryError
 

@@ -6,6 +6,7 @@ import io
 import pickle
 import struct
 import tracemalloc
+from functools import partial
 
 import faiss
 import ml_dtypes
@@ -109,27 +110,28 @@ def test_every_halfway_case_is_rounded_as_faiss_rounds_it(dtype, monkeypatch):
     monkeypatch.setattr(inputs, "VALUES_IN_A_TILE", 100_000)
     values = (np.arange(2**20, dtype=np.uint32) << 12).view(np.float32)
     values = values[np.abs(values) < {"float16": 65520, "bfloat16": 3.39e38}[dtype]]
-    rows = np.resize(values, (len(values) // D + 1, D))
+    rows = np.insert(np.resize(values, (len(values) // (D - 1) + 1, D - 1)), 0, 1, axis=1)  # no row is wiped out
     assert_same_bytes(*(built(module, dtype, rows=rows)[0] for module in (swap, faiss)))
 
 
 HELD = {
     "float16": [65519, -65519, 1e-10, np.inf, -np.inf, np.nan],
     "bfloat16": [3.39e38, -3.39e38, 1e-42, np.inf, -np.inf, np.nan],
-    "uint8": [0, 255, 255.9, -0.5, 2.7],
-    "int8": [-128, 127, 127.9, -128.5, -1.5],
+    "uint8": [0, 255, 255.9, 0.5, 2.7],
+    "int8": [-128, 127, 127.9, -0.5, -1.5],
 }
 NOT_HELD = {
     "float16": [65520, -65520],
     "bfloat16": [3.4e38, -3.4e38],
-    "uint8": [256, -1, 512, 2**32, np.inf, np.nan],
-    "int8": [128, -129, 127.999995, 256, -np.inf, np.nan],
+    "uint8": [256, -1, -0.5, 512, 2**32, np.inf, np.nan],
+    "int8": [128, -129, -128.5, 127.999995, 256, -np.inf, np.nan],
 }
 
 
 @every_type
 def test_values_at_the_edge_of_a_type_are_stored_as_in_faiss(dtype):
     rows = np.repeat(np.float32(HELD[dtype])[:, None], D, axis=1)
+    rows[:, -1] = 1  # no row is wiped out
     (index, _), (theirs, _) = (built(module, dtype, rows=rows) for module in (swap, faiss))
     assert_same_bytes(index, theirs)
     assert_exact(index, theirs.reconstruct_n(), k=len(rows))
@@ -154,6 +156,62 @@ def test_a_value_that_the_type_cannot_hold_is_refused_by_row_and_nothing_is_adde
         with pytest.raises(ai.InputError, match=f"row 9 of .* in column 5, but {dtype} holds only"):
             with_rows(index, rows)
         assert_same_bytes(index, before)
+
+
+TOO_SMALL = {"float32": 1e-60, "float16": -1e-10, "bfloat16": 1e-42, "uint8": 0.99, "int8": -0.99}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", TOO_SMALL)
+@pytest.mark.parametrize("form", ["", "IDMap2,", "Pad24,"])
+@pytest.mark.parametrize("column", [0, 1, 8, D - 1])
+def test_a_row_that_would_be_wiped_out_is_refused_on_every_way_in(dtype, form, column, monkeypatch):
+    monkeypatch.setattr(inputs, "VALUES_IN_A_TILE", 4 * D)
+    rows = np.zeros((12, D))
+    rows[9, column], rows[9, column - 1] = TOO_SMALL[dtype], 1
+    index, ids = with_rows(swap.index_factory(D, form + NARROW.get(dtype, "Flat")), rows)
+    before = copy.copy(index)
+    rows[9, column - 1] = 0
+    for way_in in (partial(with_rows, index), partial(index.update_vectors, ids), index.sa_encode):
+        for given in (rows, rows.tolist(), rows.astype(object)):
+            with pytest.raises(ai.InputError, match=r"row 9 of .* would be wiped out"):
+                way_in(given)
+    assert_same_bytes(index, before)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_bytes_refuse_rows_of_unit_length(dtype):
+    with pytest.raises(ai.InputError, match="row 0 of the transformed x would be wiped out"):
+        built(swap, dtype, "L2norm,", rows=np.abs(QUERIES))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("form", "value", "message"),
+    [(form, -1e39, "float32 holds only") for form in ("Flat", "IDMap,Flat", "L2norm,Flat")]
+    + [("L2norm,Flat", 1e30, "wiped out")],
+)
+def test_a_row_that_is_too_large_for_float32_is_refused(form, value, message):
+    index, rows = swap.index_factory(D, form), np.ones((3, D))
+    rows[2, 5] = value
+    with pytest.raises(ai.InputError, match=f"row 2 of x .*{message}"):
+        with_rows(index, rows)
+    assert index.ntotal == innermost(index).ntotal == 0
+
+
+def test_bytes_round_down():
+    index = swap.index_factory(4, "SQ8_direct_signed")
+    index.add([[-1.5, -0.5, 0.5, 1.9]])
+    assert index.reconstruct(0).tolist() == [-2, -1, 0, 1]
+
+
+@every_type
+@pytest.mark.parametrize("form", ["", "Pad32,"])
+def test_codes_are_faisss(dtype, form):
+    (index, _), (theirs, _) = (built(module, dtype, form) for module in (swap, faiss))
+    rows = fitting(dtype, QUERIES)
+    codes = theirs.sa_encode(rows)
+    assert_same((index.sa_encode(rows), index.sa_decode(codes)), (codes, theirs.sa_decode(codes)))
 
 
 @every_type
