@@ -14,7 +14,14 @@ from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import file_format, hand_over, selectors, swig
 from adaptive_index.flat.encoding import encoded
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
+from adaptive_index.flat.fields import (
+    appending_method,
+    handing_over_method,
+    metric_field,
+    plain_field,
+    reading_method,
+    shape_field,
+)
 from adaptive_index.flat.ids import as_ids
 from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors, filled, output_for, rounded_to_float16
 from adaptive_index.flat.openmp import between_forks
@@ -130,6 +137,17 @@ class IndexBase(SelfJoins):
     _sa_decode = reading_method("sa_decode")
     compute_residual = reading_method("compute_residual")
     compute_residual_n = reading_method("compute_residual_n")
+    # These take raw pointers, and faiss refuses many of them on a flat index. Inherited, each would be a hand-over.
+    search1 = reading_method("search1")
+    search_ex = reading_method("search_ex")
+    search_subset = reading_method("search_subset")
+    add_dataset = appending_method("add_dataset")
+    add_ex = appending_method("add_ex")
+    add_with_ids_ex = appending_method("add_with_ids_ex")
+    train_dataset = appending_method("train_dataset")
+    train_ex = appending_method("train_ex")
+    train_with_queries = appending_method("train_with_queries")
+    get_distance_computer = handing_over_method("get_distance_computer")
 
     @property
     def dtype(self) -> str:

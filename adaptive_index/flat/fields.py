@@ -1,10 +1,11 @@
 """Forwards the fields and the simple methods of an index to its native."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from adaptive_index.flat.openmp import between_forks
+from adaptive_index.flat.openmp import between_forks, with_safe_openmp
 
 
 def _plain(value: Any) -> Any:
@@ -37,10 +38,28 @@ def shape_field(name: str) -> Any:
 
 def reading_method(name: str) -> Any:
     """Forward a method that changes no row and keeps no pointer."""
+    return _method(name, lambda self, call: self._store.lock.read(between_forks, call))
 
+
+def appending_method(name: str) -> Any:
+    """Forward a method that keeps no pointer, and at most appends rows or trains a transform."""
+    return _method(name, lambda self, call: self._store.change(with_safe_openmp, call))
+
+
+def handing_over_method(name: str) -> Any:
+    """Forward a method whose result points at the rows. If faiss refuses the call, nothing is handed over."""
+
+    def run(self: Any, call: Callable[[], Any]) -> Any:
+        self._store.lock.read(call)
+        return getattr(type(self._native), name)(self)  # again, since a hand-over moves mapped rows
+
+    return _method(name, run)
+
+
+def _method(name: str, run: Callable[[Any, Callable[[], Any]], Any]) -> Any:
     def method(self: Any, *arguments: Any, **options: Any) -> Any:
         given, named = [*map(_plain, arguments)], {key: _plain(value) for key, value in options.items()}
-        return self._store.lock.read(between_forks, lambda: getattr(self._native, name)(*given, **named))
+        return run(self, lambda: getattr(self._native, name)(*given, **named))
 
     method.__name__ = name
     method.__doc__ = f"faiss's own `{name}`."

@@ -11,7 +11,7 @@ from adaptive_index.flat import hand_over, swig
 from adaptive_index.flat.base import FLOAT32, IndexBase
 from adaptive_index.flat.encoding import rows_from_codes
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.fields import reading_method, shape_field
+from adaptive_index.flat.fields import handing_over_method, reading_method, shape_field
 from adaptive_index.flat.ids import as_id, as_ids
 from adaptive_index.flat.inputs import as_integer, as_reconstructed, output_for
 from adaptive_index.flat.selectors import selector_for
@@ -28,6 +28,8 @@ class FlatBase(IndexBase):
 
     _reconstruct = reading_method("reconstruct")
     _reconstruct_n = reading_method("reconstruct_n")
+    get_CodePacker = reading_method("get_CodePacker")
+    get_FlatCodesDistanceComputer = handing_over_method("get_FlatCodesDistanceComputer")
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """Raise RuntimeError, as faiss does: only an id map takes ids."""

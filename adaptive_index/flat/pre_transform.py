@@ -12,7 +12,7 @@ from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import swig
 from adaptive_index.flat.encoding import as_float32_rows, wiped_out
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.fields import plain_field
+from adaptive_index.flat.fields import plain_field, reading_method
 from adaptive_index.flat.inputs import as_vectors
 from adaptive_index.flat.openmp import between_forks, require_blas_buffer
 from adaptive_index.flat.stand_in import StandIn
@@ -33,6 +33,8 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform, metaclass=StandIn):
     _replaces: Any = faiss.IndexPreTransform
 
     chain = plain_field("chain")  # the transforms are read afresh for each search, so the caller may change them
+    apply_chain = reading_method("apply_chain")
+    reverse_chain = reading_method("reverse_chain")
 
     def prepend_transform(self, ltrans: faiss.VectorTransform) -> None:
         """Put a transform ahead of the others. Rows that were added earlier stay as they are."""

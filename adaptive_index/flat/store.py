@@ -143,8 +143,8 @@ class Store:
     def change(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run work that changes the native. Unless it only appends, it must keep the layout true or forget it.
 
-        A fork waits for the work, which must therefore take no other lock and run none of the user's code. Nor may it
-        use faiss's OpenMP.
+        A fork waits for the work, which must therefore take no other lock and run none of the user's code. It reaches
+        faiss's OpenMP only through `with_safe_openmp`.
         """
         self.verify()
         return self.lock.write(between_forks, self._change, work, arguments)

@@ -9,7 +9,7 @@ import pytest
 from faiss.contrib.inspect_tools import get_flat_data
 
 from adaptive_index import faiss as swap
-from tests.flat.support import QUERIES, ROWS, D, filled, is_pruned, run_python, with_rows
+from tests.flat.support import QUERIES, ROWS, D, assert_exact, filled, is_pruned, run_python, with_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -35,6 +35,48 @@ def test_looking_at_an_index_keeps_the_fast_path(form):
     assert layer.codes.size() == ROWS.nbytes
     np.testing.assert_array_equal(get_flat_data(layer), layer.reconstruct_n())
     index.search(QUERIES, 1)
+    assert is_pruned(index)
+
+
+@pytest.mark.parametrize("form", ["Flat", "SQfp16", "IDMap2,Flat", "L2norm,Flat"])
+def test_an_inherited_method_that_faiss_refuses_keeps_the_fast_path(form):
+    index, _ = with_rows(swap.index_factory(D, form))
+    index.prepare()
+    arrays = QUERIES, np.zeros(4, np.int64), np.zeros(4, np.float32)
+    x, ids, distances = map(faiss.swig_ptr, arrays)
+    int8 = 3
+    calls = {
+        "search_subset": (1, x, 4, ids, 1, distances, ids),
+        "search_ex": (1, x, int8, 1, distances, ids),
+        "add_ex": (1, x, int8),
+        "add_with_ids_ex": (1, x, int8, ids),
+        "train_ex": (1, x, int8),
+        "add_dataset": (None,),
+        "train_dataset": (None,),
+        "search1": (x, None),
+    }
+    for name in calls.keys() & dir(faiss.Index):
+        with pytest.raises((RuntimeError, TypeError)):
+            getattr(index, name)(*calls[name])
+        assert is_pruned(index), name
+
+
+def test_only_a_distance_computer_that_faiss_makes_is_a_hand_over():
+    index, _ = with_rows(swap.index_factory(D, "IDMap,Flat", faiss.METRIC_INNER_PRODUCT))
+    index.prepare()
+    with pytest.raises(RuntimeError, match="not implemented"):
+        index.get_distance_computer()
+    assert is_pruned(index)
+    computer = index.index.get_distance_computer()
+    assert computer.symmetric_dis(0, 1) == pytest.approx(ROWS[0] @ ROWS[1])
+    assert "get_distance_computer" in index.explain(QUERIES, 1).reason
+
+
+@pytest.mark.skipif(not hasattr(faiss.Index, "add_ex"), reason="this faiss lacks the method")
+def test_rows_added_through_a_raw_pointer_are_found():
+    index = filled(prepared=True)
+    index.add_ex(len(QUERIES), faiss.swig_ptr(QUERIES), faiss.Float32)
+    assert_exact(index, np.vstack([ROWS, QUERIES]))
     assert is_pruned(index)
 
 
