@@ -1,7 +1,7 @@
 """faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`.
 
 Only the flat indexes, the scalar quantizers that need no training, their wrappers, and the functions that make, save or
-filter them are replaced. Every other name is faiss's own.
+filter them are replaced, and those that write to an array in place. Every other name is faiss's own.
 
 `isinstance` against a replaced class also accepts faiss's instances, but `type(x) is` does not. The `contrib` modules
 are faiss's own, so the indexes that they make are ours only after `patch_faiss`.
@@ -12,6 +12,7 @@ from typing import Any as _Any
 import faiss as _faiss
 
 from adaptive_index.faiss._factory import index_factory
+from adaptive_index.faiss._in_place import matrix_bucket_sort_inplace, normalize_L2
 from adaptive_index.faiss._knn import knn
 from adaptive_index.flat.adoption import clone_index, downcast_index
 from adaptive_index.flat.deferred import IDSelectorBatch, SearchParameters
@@ -38,6 +39,8 @@ __all__ = [
     "downcast_index",
     "index_factory",
     "knn",
+    "matrix_bucket_sort_inplace",
+    "normalize_L2",
     "read_index",
     "write_index",
 ]

@@ -28,6 +28,7 @@ CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2
 CLASSES.add("IndexScalarQuantizer")
 FILTERS = {"IDSelectorArray", "IDSelectorBatch", "SearchParameters"}
 FUNCTIONS = {"index_factory", "knn", "clone_index", "downcast_index", "deserialize_index", "read_index", "write_index"}
+FUNCTIONS |= {"normalize_L2", "matrix_bucket_sort_inplace"}
 
 
 def test_exactly_the_listed_names_are_replaced():
