@@ -1,5 +1,6 @@
 """Data and checks shared by the tests of the index."""
 
+import ctypes
 import gc
 import itertools
 import os
@@ -26,6 +27,7 @@ PANORAMA = pytest.param(
     "FlatL2Panorama2", marks=pytest.mark.skipif(FAISS_VERSION < (1, 13), reason="new in faiss 1.13")
 )
 CAN_MAP = FAISS_VERSION >= (1, 11)
+MAPPED = getattr(faiss, "IO_FLAG_MMAP_IFC", faiss.IO_FLAG_MMAP)  # a faiss that lacks it reads the file
 hands_over = pytest.mark.filterwarnings("ignore:the index was handed over")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX files, fork or signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_AS, /proc or glibc")
@@ -110,8 +112,19 @@ def wait_for_background_work():
     wait_until(lambda: not any(thread.name == "adaptive-index-background" for thread in threading.enumerate()))
 
 
-def succeeds_in_a_fork(work):
-    child = os.fork()
+def fork_in_c():
+    """Fork as uWSGI does, without Python's hooks."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(PATIENCE)  # the child would wait for ever for a thread that had asked for the GIL
+    time.sleep(0.01)
+    try:
+        return ctypes.PyDLL(None).fork()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def succeeds_in_a_fork(work, fork=None):
+    child = (fork or os.fork)()
     if child == 0:
         status = 1
         try:
