@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .kernels.scans.delivering import PADDING, Answer
-from .kernels.stages.sorting import group_hits, sort_hits_by_digit
+from .kernels.stages.sorting import group_hits, rows_ascend, sort_hits_by_digit
 
 _NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
@@ -42,10 +42,6 @@ class Hits(NamedTuple):
     def join(cls, parts: Sequence["Hits"]) -> "Hits":
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def rounded(self) -> "Hits":
-        with np.errstate(over="ignore", under="ignore"):
-            return Hits(self.counts, self.scores.astype(_FLOAT32), self.ids)
-
     def of_queries(self, order: np.ndarray) -> "Hits":
         places = runs((np.cumsum(self.counts) - self.counts)[order], self.counts[order])
         return Hits(self.counts[order], self.scores[places], self.ids[places])
@@ -58,15 +54,21 @@ def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return places
 
 
-def sorted_hits(hits: np.ndarray, queries: int, rows: int, sign: float) -> Hits:
+def sorted_hits(hits: np.ndarray, queries: int, rows: int, sign: float, rounded: bool) -> Hits:
     """The array of hits is used up."""
-    ends, scores, ids = np.zeros(queries, np.int64), np.empty(len(hits)), np.empty(len(hits), np.int64)
-    if not group_hits(hits, sign, ends, scores, ids):
-        spare, bits = np.empty_like(hits), min(_DIGIT_BITS, 4 + len(hits).bit_length() // 2)
-        for shift in range(0, rows.bit_length(), bits):
-            sort_hits_by_digit(hits, shift, np.zeros(2**bits, np.int64), spare)
-            hits, spare = spare, hits
-        ends[:] = 0
-        group_hits(hits, sign, ends, scores, ids)
+    if not rows_ascend(hits, np.zeros(queries, np.int64)):
+        _sort_by_row(hits, rows)
+    ends, ids = np.zeros(queries, np.int64), np.empty(len(hits), np.int64)
+    floats, doubles = np.empty(len(hits) * rounded, _FLOAT32), np.empty(len(hits) * (not rounded))
+    group_hits(hits, sign, ends, floats, doubles, ids)
     ends[1:] -= ends[:-1].copy()
-    return Hits(ends, scores, ids)
+    return Hits(ends, floats if rounded else doubles, ids)
+
+
+def _sort_by_row(hits: np.ndarray, rows: int) -> None:
+    source, target, bits = hits, np.empty_like(hits), min(_DIGIT_BITS, 4 + len(hits).bit_length() // 2)
+    for shift in range(0, rows.bit_length(), bits):
+        sort_hits_by_digit(source, shift, np.zeros(2**bits, np.int64), target)
+        source, target = target, source
+    if source is not hits:
+        hits.view(np.int64)[:] = source.view(np.int64)

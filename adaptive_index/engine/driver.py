@@ -34,9 +34,16 @@ _FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 class Work(NamedTuple):
     """What one chunk did."""
 
-    given_up: int
+    plan: Plan
+    pruned: int  # queries
+    given_up: int  # of those
     read: int  # coordinates
     verified: int
+
+
+class _HitTaker(NamedTuple):
+    take: Callable[[Span, Hits], Any]
+    rounded: bool
 
 
 class _BackOff:
@@ -86,25 +93,24 @@ class Driver:
         answer: Answer,
         account: list[Work] | None = None,
         may_guess: bool = True,
-    ) -> Plan:
+    ) -> None:
         """Write the answer of the selection's queries. k is at least 1, and at most the answer's width."""
         request, plan, layout = self.plan_nearest(rows, queries, selection, k, threads, may_guess)
         if plan.path is Path.ASSIGNING and (left := self._assign(plan, rows, queries, answer, account)) is not None:
             if len(left):
                 self.nearest(rows, queries, selection.of_queries(left), k, threads, answer, account)
-            return plan
+            return
         searched = selection
         if plan.seeks_copies:
             searched = without_surplus_copies(rows, searched, k)
         if plan.guess_stride:
             guesses = self._guesses(plan, rows, queries, searched, threads, account)
             searched = searched.with_conditions(guesses=guesses)
-        plan = self.follow(plan, layout, request, rows, queries, searched, math.inf, answer, None, account)[0]
-        if searched.conditions and "guesses" in searched.conditions:  # k rows within a guess prove it high enough
+        self.follow(plan, layout, request, rows, queries, searched, math.inf, answer, None, account)
+        if plan.guess_stride:  # k rows within a guess prove it high enough
             asked = selection.positions()
             if len(short := asked[(answer.ids[asked, k - 1] < 0) & (guesses[asked] < math.inf)]):
                 self.nearest(rows, queries, selection.of_queries(short), k, threads, answer, account, may_guess=False)
-        return plan
 
     def plan_nearest(
         self, rows: np.ndarray, queries: np.ndarray, selection: Selection, k: int, threads: int, may_guess: bool = True
@@ -156,15 +162,15 @@ class Driver:
         selection: Selection,
         threshold: float,
         answer: Answer,
-        take_hits: Callable[[Span, Hits], Any] | None,
+        taker: _HitTaker | None,
         account: list[Work] | None = None,
-    ) -> tuple[Plan, list[Any]]:
-        """Return the plan that was followed, and for a range what `take_hits` made of each chunk's hits."""
+    ) -> list[Any]:
+        """For a range, return what the taker made of each chunk's hits."""
         asked, course = selection.asked, plan.course
         is_one_call = plan.is_brief and course.threads == 1 and asked.stop - asked.start <= plan.chunk_queries
         stop = _NEVER_RAISED if is_one_call else new_stop_flag()
         span, conditions = selection.for_kernel(len(rows), layout is not None)
-        prepared = layout and layout.prepared_rows
+        prepared = layout.prepared_rows if layout else None
         call = Call(
             self.context,
             course,
@@ -179,16 +185,14 @@ class Driver:
         )
         try:
             if is_one_call:
-                return plan, self._search_part(plan, layout, request, call, asked, take_hits, account)
+                return self._search_part(plan, layout, request, call, asked, taker, account)
             starts = range(asked.start, asked.stop, plan.chunk_queries)
             parts = [Span(start, min(start + plan.chunk_queries, asked.stop), asked.ids) for start in starts]
 
             def search_part(part: Span) -> list[Any]:
-                return self._search_part(plan, layout, request, call, part, take_hits, account)
+                return self._search_part(plan, layout, request, call, part, taker, account)
 
-            return plan, [
-                taken for part in run(search_part, parts, plan.workers, stop, plan.is_brief) for taken in part
-            ]
+            return [taken for part in run(search_part, parts, plan.workers, stop, plan.is_brief) for taken in part]
         except OrderingError as error:
             self.preparer.drop_layout(error)
             raise
@@ -196,7 +200,7 @@ class Driver:
             if layout is None:
                 raise
         plan = _plan_for(request, self._statistics(len(rows), None, False))  # the plain scan needs less
-        return self.follow(plan, None, request, rows, queries, selection, threshold, answer, take_hits, account)
+        return self.follow(plan, None, request, rows, queries, selection, threshold, answer, taker, account)
 
     def _search_part(
         self,
@@ -205,11 +209,11 @@ class Driver:
         request: tuple,
         call: Call,
         part: Span,
-        take_hits: Callable[[Span, Hits], Any] | None,
+        taker: _HitTaker | None,
         account: list[Work] | None,
     ) -> list[Any]:
         """A part is one chunk, unless it is a range whose hits do not all fit."""
-        workspace, asked, taken = borrow(plan.shape), part, []
+        workspace, asked, taken = borrow(plan.shape), part, list[Any]()
         found = workspace.chunk.found
         while True:
             given_up = _search_chunk(layout, call, asked, workspace)
@@ -218,12 +222,13 @@ class Driver:
             if given_up or (layout and self._back_offs):
                 self._back_off(request).record(asked.stop - asked.start, given_up, self.context.tuning.rest_factor)
             if account is not None:
-                account.append(Work(given_up, *found.counters[[READ, VERIFIED]].tolist()))
-            if take_hits is None:
+                pruned = asked.stop - asked.start if layout else 0
+                account.append(Work(plan, pruned, given_up, *found.counters[[READ, VERIFIED]].tolist()))
+            if taker is None:
                 break
             size, done = found.counters[[HITS, ANSWERED]].tolist()
-            hits = sorted_hits(found.hits[:size], done, len(call.rows.data), sign_of(self.context.scoring.kind))
-            taken.append(take_hits(Span(asked.start, start := asked.start + done, asked.ids), hits))
+            hits = sorted_hits(found.hits[:size], done, len(call.rows.data), sign_of(self.context.scoring.kind), taker.rounded)
+            taken.append(taker.take(Span(asked.start, start := asked.start + done, asked.ids), hits))
             if start == part.stop or taken[-1] is None:
                 break
             asked = Span(start, min(start + done * (2 if 4 * size < len(found.hits) else 1), part.stop), part.ids)
@@ -250,7 +255,10 @@ class Driver:
         starts, sample = np.arange(0, len(rows) - plan.guess_stride, plan.guess_stride), np.zeros(len(rows), np.bool_)
         sample[starts + np.random.default_rng(0).integers(plan.guess_stride, size=len(starts))] = True
         found = new_answer(len(queries), plan.guess_rank, rounded=False)
-        self.nearest(rows, queries, selection.of_rows(sample), plan.guess_rank, threads, found, account, False)
+        work: list[Work] = []
+        self.nearest(rows, queries, selection.of_rows(sample), plan.guess_rank, threads, found, work, False)
+        if account is not None:
+            account += [each._replace(plan=plan) for each in work]
         return found.scores[:, -1] * sign_of(self.context.scoring.kind)
 
     def _assign(
@@ -266,7 +274,7 @@ class Driver:
         assign = lambda part: assign_queries(checked, kind, factors, queries[part], part_of(answer, part))  # noqa: E731
         run(assign, parts, threads, new_stop_flag())
         if account is not None:
-            account.append(Work(0, count * rows.size, count))
+            account.append(Work(plan, 0, 0, count * rows.size, count))
         return np.flatnonzero(answer.ids == UNDECIDED)
 
 
@@ -300,11 +308,11 @@ class RangeSearch(NamedTuple):
     rows: np.ndarray
 
     def run(
-        self, queries: np.ndarray, selection: Selection, threshold: float, take_hits: Callable[[Span, Hits], Result]
+        self, queries: np.ndarray, selection: Selection, threshold: float, rounded: bool, take_hits: Callable[[Span, Hits], Result]
     ) -> list[Result]:
         """Give `take_hits` the rows that score at most the threshold, for one run of queries after another.
 
         It may be called from several threads. If it returns None, the rest of that chunk is left out.
         """
         planned = self.plan, self.layout, self.request, self.rows
-        return self.driver.follow(*planned, queries, selection, threshold, NO_ANSWER, take_hits)[1]
+        return self.driver.follow(*planned, queries, selection, threshold, NO_ANSWER, _HitTaker(take_hits, rounded))

@@ -17,7 +17,7 @@ from .kernels.scoring import scoring_of
 from .kernels.tuning import TUNING, Tuning
 from .layout import storing
 from .ordering import OrderingSource
-from .plan import Path, can_prune
+from .plan import can_prune
 from .preparing import LendRows, Preparer, Recipe
 from .runtime.arithmetic import with_subnormals
 from .selection import Allowed, Filters, Selection, count_groups, selections
@@ -29,7 +29,8 @@ def _new_context(d: int, metric: Metric, tuning: Tuning) -> Context:
     return Context(scoring_of(metric, d), allowances(d), tuning)
 
 
-_shared_context = lru_cache(maxsize=64)(_new_context)  # making one takes longer than a small search
+# Making one takes longer than a small search.
+_shared_context: Callable[..., Context] = lru_cache(maxsize=64)(_new_context)
 
 
 class Engine:
@@ -164,30 +165,42 @@ class Engine:
         threads: int,
         rounded: bool,
         filters: Filters | None,
+        account: list[Work] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         answer, found, queries = new_answer(len(queries), k, rounded), min(k, len(rows)), self._readable(queries)
         if found == 0 or len(queries) == 0:
             fill_with_padding(answer, sign_of(self._metric.kind))
         elif filters is None:
-            self._driver.nearest(rows, queries, whole, found, threads, answer)
+            self._driver.nearest(rows, queries, whole, found, threads, answer, account)
         else:
             found = found if filters.groups is None else count_groups(filters.groups, found)
             for selection in selections(whole, filters, len(rows), threads, self._tuning):
-                self._driver.nearest(rows, queries, selection, found, threads, answer)
+                self._driver.nearest(rows, queries, selection, found, threads, answer, account)
         return answer.rounded if rounded else answer.scores, answer.ids
 
     def explain(
-        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed = None
+        self,
+        rows: np.ndarray,
+        queries: np.ndarray,
+        k: int,
+        threads: int,
+        allowed: Allowed = None,
+        rounded: bool = False,
+        filters: Filters | None = None,
     ) -> Explanation:
         if len(rows) == 0 or len(queries) == 0:
             return Explanation("plain", "there is nothing to search", 0.0, 0)
-        count, found, account = len(queries), min(k, len(rows)), list[Work]()
-        search = rows, self._readable(queries), Selection(Span(0, count), allowed), found, threads
-        plan = with_subnormals(self._driver.nearest, *search, new_answer(count, found, True), account)
-        given_up, read, verified = map(sum, zip(*account, strict=True))
-        reason = plan.reason + f"; the bounds could not prune for {given_up} of {count} queries" * (given_up > 0)
-        is_pruned = plan.path in (Path.COLUMNS, Path.HEADS) and 2 * given_up <= count
-        return Explanation("pruned" if is_pruned else "plain", reason, read / (count * rows.size), verified)
+        count, account = len(queries), list[Work]()
+        with_subnormals(
+            self._nearest, rows, queries, Selection(Span(0, count), allowed), k, threads, rounded, filters, account
+        )
+        plans, *figures = zip(*account, strict=True)
+        pruned, given_up, read, verified = map(sum, figures)
+        reasons = [*dict.fromkeys(plan.reason for plan in plans)]
+        if given_up:
+            reasons.append(f"the bounds could not prune for {given_up} of {count} queries")
+        path = "pruned" if 2 * (pruned - given_up) >= count else "plain"
+        return Explanation(path, "; ".join(reasons), read / (count * rows.size), verified)
 
     def range_search(
         self,
@@ -206,8 +219,7 @@ class Engine:
 
         def within(selection: Selection) -> list[Hits]:
             search = self._driver.plan_range(rows, selection.asked.stop, selection, threads)
-            keep = lambda _, hits: hits.rounded() if rounded else hits  # noqa: E731
-            return search.run(self._readable(queries), selection, threshold, keep)
+            return search.run(self._readable(queries), selection, threshold, rounded, lambda _, hits: hits)
 
         parts = [Selection(Span(0, len(queries)), allowed)]
         if filters:
@@ -236,15 +248,16 @@ class Engine:
         radius: float,
         threads: int,
         progress: Callable[[int], object] = lambda done: None,
-        is_cosine: bool = False,
     ) -> np.ndarray:
         """Return each row's own position if it is kept, or else the lowest kept row that is within the radius or equal.
 
-        Under inner product, being equal counts only if it `is_cosine`. `progress` is told how many more rows are done.
+        Under inner product, being equal counts only where that is a cosine. `progress` is told how many more are done.
         """
-        threshold, joins_copies = with_subnormals(self._threshold, radius), not is_similarity(self._metric.kind)
-        search = self._driver, rows, threshold, threads, joins_copies or is_cosine, progress
-        return with_subnormals(self_search.find_duplicates, *search)
+        threshold = with_subnormals(self._threshold, radius)
+        joins_copies = not is_similarity(self._metric.kind) or self_search.are_normalised(rows)
+        return with_subnormals(
+            self_search.find_duplicates, self._driver, rows, threshold, threads, joins_copies, progress
+        )
 
     def _threshold(self, radius: float) -> float | None:
         """Return the highest score within the radius, or None if there is none."""

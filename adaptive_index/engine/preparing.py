@@ -129,7 +129,7 @@ class Preparer:
         return self.failure or ("" if self._auto_prepare else "the index is not prepared, and auto_prepare is off")
 
     def make_up_for(self, lost: float, cost: float, rows: np.ndarray, threads: int) -> bool:
-        """Take note of the time that a search loses for want of preparing. Return whether it has just prepared.
+        """Take note of the time that a search loses for want of preparing. Return whether that started a build.
 
         Only earlier searches count for the background, so that a program which searches once starts nothing.
         """
@@ -141,6 +141,7 @@ class Preparer:
         earlier, self._lost = self._lost, self._lost + lost
         if (self.is_owed or earlier >= self.recipe.tuning.background_share * cost) and not self._running():
             self._prepare_in_background(self._lend or _lender(rows))
+            return self._running() is not None
         return False
 
     def cancel(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from .answers import Hits
 from .driver import Driver
 from .kernels.copies import mark_repeats
-from .kernels.rows import Span
+from .kernels.rows import Span, widened
 from .layout.prepared import Layout
 from .runtime.interrupts import check_interrupt
 from .selection import Selection, copies_of
@@ -73,9 +73,9 @@ def find_pairs(
         keys = _keys(asking[is_new], hits.ids[is_new], count)
         on_progress(len(hits.counts), len(keys))
         order = np.argsort(_relabelled(keys, labels, count))
-        return keys[order], (hits.rounded() if rounded else hits).scores[is_new][order]
+        return keys[order], hits.scores[is_new][order]
 
-    return _merged(search.run(rows, selection, threshold, keep_new), labels, count)
+    return _merged(search.run(rows, selection, threshold, rounded, keep_new), labels, count)
 
 
 def _keys(one: np.ndarray, other: np.ndarray, count: int) -> np.ndarray:
@@ -104,6 +104,18 @@ def _merged(parts: list[tuple[np.ndarray, np.ndarray]], labels: np.ndarray | Non
         place, done = slice(done, done + len(keys)), done + len(keys)
         (first[place], second[place]), scores[place] = np.divmod(relabelled[order], count), some[order]
     return first, second, scores
+
+
+@np.errstate(all="ignore")
+def are_normalised(rows: np.ndarray) -> bool:
+    """Whether every finite row is zero or has length 1, to the precision of any stored type."""
+    step = 1 + _SORTED_AT_ONCE // rows.shape[1]
+    for start in range(0, len(rows), step):
+        some = widened(rows[start : start + step])
+        squares = np.einsum("ij,ij->i", some, some)
+        if ((np.abs(squares - 1) > 2**-6) & (squares > 0) & np.isfinite(some).all(axis=1)).any():
+            return False
+    return True
 
 
 def find_duplicates(
@@ -150,7 +162,7 @@ def find_duplicates(
             rows, size if size <= _LARGE_BATCH else (left + 1) // 2, Selection(Span(0, 0)), threads
         )
         batch, answered = np.flatnonzero(is_open)[: min(size, search.plan.chunk_queries)], list[int]()
-        search.run(rows, Selection(Span(0, len(batch), batch), is_open), threshold, close)
+        search.run(rows, Selection(Span(0, len(batch), batch), is_open), threshold, True, close)
         before, left, size = left, int(np.count_nonzero(is_open)), 2 * sum(answered)
         tell(left)
         if may_list and left and size > 2 * _LARGE_BATCH and before - left < size:

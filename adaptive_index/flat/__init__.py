@@ -8,8 +8,8 @@ layer. The most delicate dependencies are gathered in three modules: `swig` read
 
 A `store` keeps the engine's layout true to the rows, under a lock, and `openmp` keeps faiss's threads safe. `inputs`
 and `ids` check arguments. `stored_types` lists the types of rows, and `encoding` converts to them. `selectors` and
-`id_lookup` turn filters into masks, and `self_join` searches the rows against themselves. `files` saves and loads,
-through `file_format`, `checksums` and `replacing`.
+`id_lookup` turn selectors into masks, `filters` reads those for each query, and `self_join` searches the rows against
+themselves. `row_memory` holds many rows. `files` saves and loads, through `file_format`, `checksums` and `replacing`.
 
 Pickles name the classes in `index`, `scalar_quantizer`, `id_map` and `pre_transform`, so those must stay importable
 from there.

@@ -22,6 +22,7 @@ from adaptive_index.flat.fields import (
     reading_method,
     shape_field,
 )
+from adaptive_index.flat.filters import IdLists, as_filters
 from adaptive_index.flat.ids import as_ids
 from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors, filled, output_for, rounded_to_float16
 from adaptive_index.flat.openmp import between_forks
@@ -191,8 +192,6 @@ class IndexBase(SelfJoins):
     def prepare(self) -> None:
         """Build the fast layout now, not when it starts to pay. Other threads' searches and changes go on meanwhile.
 
-        After a fresh install this waits for the compiler too.
-
         Raises:
             OrderingError: The ordering failed. The index still answers, by the plain scan.
             MemoryError: There is no room for the layout. The index is as it was.
@@ -208,6 +207,9 @@ class IndexBase(SelfJoins):
         D: np.ndarray | None = None,
         I: np.ndarray | None = None,  # noqa: E741 (faiss's name)
         numeric_type: int = FLOAT32,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Find the `k` nearest rows of each query.
 
@@ -218,6 +220,12 @@ class IndexBase(SelfJoins):
             D: An array to fill and return in place of a new one.
             I: The same for the ids.
             numeric_type: `faiss.Float16` rounds the queries to half precision first.
+            exclude: For each query, the ids that it must not get: a sequence with an array or list for each query, a
+                matrix padded with -1, or a scipy sparse matrix of queries by ids. Ids may repeat, or be absent.
+            among: For each query, the only ids that it may get, in the same forms. Queries that are given the same
+                array share their work.
+            groups: One integer for each row, in the order stored. The answer is then the best row of each of the `k`
+                best groups.
 
         Returns:
             D, the float32 distances, and I, the int64 ids, both of shape (n, k) and best first. A missing neighbour
@@ -226,23 +234,35 @@ class IndexBase(SelfJoins):
         Raises:
             InputError: An argument has the wrong shape, type or value.
         """
-        store = self._store
         queries = as_vectors(x, self._input_d())
         if numeric_type == FLOAT16:
             queries = rounded_to_float16(x)
         elif numeric_type != FLOAT32:
             require_float32(numeric_type)
-        found = store.lock.read(self._search, queries, as_integer(k, "k", 1), params)
+        found = self._store.lock.read(self._search, queries, as_integer(k, "k", 1), params, exclude, among, groups)
         if queries is not x:
             found = answered_in_kind(x, found)
         return found if D is None and I is None else filled(found, D=D, I=I)
 
-    def _search(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        distances, positions = self._nearest(queries, k, params)
+    def _search(self, queries: np.ndarray, k: int, params: Any, *filters: Any) -> tuple[np.ndarray, np.ndarray]:
+        distances, positions = self._scanned(self._store.scan_for(queries).search, queries, k, params, *filters)
         return distances, self._ids_at(positions)
 
-    def _nearest(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self._store.search(self._transformed(queries), k, None if params is None else self._allowed(params))
+    def _scanned(
+        self,
+        method: Callable[..., Any],
+        queries: np.ndarray,
+        limit: float,
+        params: Any,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
+    ) -> Any:
+        allowed, filters = None if params is None else self._allowed(params), None
+        if exclude is not None or among is not None or groups is not None:
+            filters = as_filters(self._keys(), len(queries), exclude, among, groups)
+        rows, threads = self._store.rows(), faiss.omp_get_max_threads()
+        return method(rows, self._transformed(queries), limit, threads, allowed, True, filters)
 
     def search_and_reconstruct(
         self,
@@ -258,7 +278,7 @@ class IndexBase(SelfJoins):
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
 
         def work() -> tuple[np.ndarray, ...]:
-            distances, positions = self._nearest(queries, k, params)
+            distances, positions = self._scanned(self._store.scan_for(queries).search, queries, k, params)
             vectors = np.full((*positions.shape, queries.shape[1]), np.nan, np.float32)
             present = positions >= 0
             vectors[present] = self._restored(widened(self._store.rows()[positions[present]]))
@@ -271,7 +291,13 @@ class IndexBase(SelfJoins):
         return filled(IndexBase.search(self, x, k)[1:], labels=labels)[0]
 
     def range_search(
-        self, x: ArrayLike, thresh: float, *, params: faiss.SearchParameters | None = None
+        self,
+        x: ArrayLike,
+        thresh: float,
+        *,
+        params: faiss.SearchParameters | None = None,
+        exclude: IdLists = None,
+        among: IdLists = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Find every row that is strictly nearer to a query than `thresh`.
 
@@ -279,42 +305,40 @@ class IndexBase(SelfJoins):
             x: The queries, of shape (n, d).
             thresh: The radius, which is squared under L2. Under inner product, rows must score above it.
             params: As for `search`.
+            exclude: As for `search`.
+            among: As for `search`.
 
         Returns:
             lims, of shape (n + 1,), and the flat arrays D and I. Query i has the distances and ids at
             `lims[i]:lims[i + 1]`, in the order in which their rows are stored.
 
         Raises:
-            InputError: `x` or `params` has the wrong shape or type.
+            InputError: An argument has the wrong shape or type.
         """
-        limits, scores, ids = self._store.lock.read(
-            self._range_search, as_vectors(x, self._input_d()), with_subnormals(float, thresh), params
-        )
+        queries, radius = as_vectors(x, self._input_d()), with_subnormals(float, thresh)
+        limits, scores, ids = self._store.lock.read(self._range_search, queries, radius, params, exclude, among)
         return answered_in_kind(x, (limits.astype(np.uint64), scores, ids))
 
-    def _range_search(self, queries: np.ndarray, radius: float, params: Any) -> tuple[np.ndarray, ...]:
-        limits, scores, positions = self._scanned(
-            self._store.scan_for(queries).range_search, queries, radius, params, True
-        )
+    def _range_search(self, queries: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
+        limits, scores, positions = self._scanned(self._store.scan_for(queries).range_search, queries, *arguments)
         return limits, scores, self._ids_at(positions.astype(np.int64, copy=False))
 
-    def explain(self, x: ArrayLike, k: int, *, params: faiss.SearchParameters | None = None) -> Explanation:
-        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result.
-
-        A search of a few microseconds reads all rows directly. Here it takes the path that a larger one would.
-        """
-        store = self._store
-        queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
-        explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
+    def explain(
+        self,
+        x: ArrayLike,
+        k: int,
+        *,
+        params: faiss.SearchParameters | None = None,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
+    ) -> Explanation:
+        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result."""
+        store, search = self._store, (as_vectors(x, self._input_d()), as_integer(k, "k", 1), params)
+        explanation = store.lock.read(lambda: self._scanned(store.scan().explain, *search, exclude, among, groups))
         if store.handed_over_by and explanation.path != "faiss":
             return dataclasses.replace(explanation, reason=hand_over.reason(store.handed_over_by))
         return explanation
-
-    def _scanned(self, method: Callable[..., Any], queries: np.ndarray, limit: float, params: Any, *more: Any) -> Any:
-        allowed = None if params is None else self._allowed(params)
-        return method(
-            self._store.rows(), self._transformed(queries), limit, faiss.omp_get_max_threads(), allowed, *more
-        )
 
     def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
         """Return the vectors with these ids, in the array `x` if given. Raise RuntimeError if an id is absent."""
@@ -347,7 +371,7 @@ class IndexBase(SelfJoins):
     def _update(self, keys: np.ndarray, rows: np.ndarray) -> None:
         positions, from_the_end = np.unique(self._positions_of(keys)[::-1], return_index=True)
         if len(positions):
-            self._store.change(self._store.update, positions, rows[::-1][from_the_end])
+            self._store.change_rows(self._store.update, positions, rows[::-1][from_the_end])
 
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
         """Remove the rows with these ids, or those that a selector accepts, and return how many there were.
@@ -371,7 +395,7 @@ class IndexBase(SelfJoins):
         count = int(np.count_nonzero(removed))
         if count:
             kept = ~removed
-            self._store.change(self._store.remove, kept, self._removal(kept))
+            self._store.change_rows(self._store.remove, kept, self._removal(kept))
         return count
 
     def reset(self) -> None:
@@ -421,7 +445,7 @@ class IndexBase(SelfJoins):
                 ids = _shifted(as_ids(swig.ids_view(layer), "the other index's ids", len(rows)), add_id)
         if ids is None and add_id:
             raise RuntimeError(f"a flat index numbers its own rows, so add_id must be 0, not {add_id}")
-        self._store.change(self._append, rows, ids, empty_other)
+        self._store.change_rows(self._append, rows, ids, empty_other)
 
     def _append(self, rows: np.ndarray, ids: np.ndarray | None, afterwards: Callable[[], None] = lambda: None) -> None:
         """Do both `_extend` and `afterwards`, which must be safe to repeat, or neither."""
@@ -447,7 +471,7 @@ class IndexBase(SelfJoins):
         return self._from_native(self._store.lock.read(self._cloned_native), settings)
 
     def _cloned_native(self) -> swig.Native:
-        return between_forks(swig.cloned, self._native)
+        return between_forks(self._store.cloned, self._native)
 
     def __copy__(self) -> Self:
         return self._copy(self._store.settings)

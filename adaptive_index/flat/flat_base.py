@@ -14,7 +14,6 @@ from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import handing_over_method, reading_method, shape_field
 from adaptive_index.flat.ids import as_id, as_ids
 from adaptive_index.flat.inputs import as_integer, as_reconstructed, output_for
-from adaptive_index.flat.selectors import selector_for
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.store import Store
 
@@ -37,7 +36,7 @@ class FlatBase(IndexBase):
 
     def add_sa_codes(self, codes: np.ndarray, ids: np.ndarray | None = None) -> None:
         """Append rows given as `sa_encode` returns them. `ids` is ignored, as in faiss."""
-        self._store.change(self._extend, rows_from_codes(self._native, codes), None)
+        self._store.change_rows(self._extend, rows_from_codes(self._native, codes), None)
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
         """Return a copy of row number `key`, in the array `x` if given. Raise RuntimeError if there is no such row."""
@@ -67,19 +66,10 @@ class FlatBase(IndexBase):
         self._store.change(self._store.reorder, lambda: self._native.permute_entries_c(faiss.swig_ptr(sources)))
 
     def _extend(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
-        self._native.add_sa_codes_c(len(rows), swig.bytes_pointer(rows), None)
+        self._store.append(rows)
 
     def _truncate(self, count: int) -> None:
-        native = self._native
-        if native.ntotal > count:
-            native.ntotal = count
-            swig.truncate(native.codes, count * native.code_size)
+        self._store.truncate(count)
 
     def _removal(self, kept: np.ndarray) -> Callable[[], None]:
-        native, count, selector = self._native, self._native.ntotal, selector_for(~kept)
-
-        def remove() -> None:
-            if native.ntotal == count:
-                native.remove_ids_c(selector)
-
-        return remove
+        return self._store.removal(kept)

@@ -81,18 +81,16 @@ def warn(writer: str) -> None:
 class _WatchedVector:
     """Mixed in ahead of the class of a C++ vector. Whatever it does not override reads `this`."""
 
-    def __init__(self, vector: Any, on_hand_over: Callable[[str], None]) -> None:
+    def __init__(self, vector: Any, on_hand_over: Callable[[str | None], None]) -> None:
         self._vector, self._on_hand_over = vector, on_hand_over
 
     @property
     def this(self) -> Any:
-        if writer := possible_writer():
-            self._on_hand_over(writer)
+        self._on_hand_over(possible_writer())
         return self._vector.this
 
     def data(self) -> Any:
-        if writer := possible_writer():
-            self._on_hand_over(writer)
+        self._on_hand_over(possible_writer())
         return self._vector.data()
 
     def size(self) -> int:
@@ -117,7 +115,7 @@ def _watched_class(kind: type) -> type:
     return type(kind.__name__, (_WatchedVector, kind), {})  # faiss's helpers go by the name of the class
 
 
-def watched(vector: Any, on_hand_over: Callable[[str], None]) -> Any:
-    """Return a stand-in for a C++ vector, which calls `on_hand_over` before anybody gets the means to write to it."""
+def watched(vector: Any, on_hand_over: Callable[[str | None], None]) -> Any:
+    """Return a stand-in for a C++ vector, which calls `on_hand_over` with `possible_writer` before C++ gets it."""
     kind: type = type(vector)
     return _watched_class(kind)(vector, on_hand_over)

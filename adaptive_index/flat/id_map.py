@@ -63,10 +63,11 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
 
         self._store.change(assign)
 
-    def _expose_ids(self, writer: str) -> None:
+    def _expose_ids(self, writer: str | None) -> None:
         # Searches read the ids afresh, so others may write to them, and only what is derived from them is lost.
-        self._ids_exposed = True
-        self._update_rev_map()
+        if writer:
+            self._ids_exposed = True
+            self._update_rev_map()
 
     def _is_exposed(self) -> bool:
         return self._ids_exposed or self._store.handed_over_by is not None
@@ -125,12 +126,7 @@ class IndexIDMap(Wrapper, faiss.IndexIDMap, metaclass=StandIn):
 
     def _first_and_last_positions(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Several rows may have one id."""
-        known = self._keys()
-        ids = known.values()
-        positions = known.find(ids, keys)
-        positions = positions[np.lexsort((positions, ids[positions]))]
-        found = ids[positions]
-        starts, ends = found.searchsorted(keys), found.searchsorted(keys, "right")
+        positions, starts, ends = self._keys().rows_of(keys)
         missing = keys[starts == ends]
         if len(missing):
             raise RuntimeError(f"key {missing[0]} not found")

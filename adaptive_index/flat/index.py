@@ -28,7 +28,7 @@ class _OfAnyStoredType(StandIn):
 
 
 class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
-    """An exact flat index with faiss's interface. It is a `faiss.IndexFlat`, and faiss holds its rows.
+    """An exact flat index with faiss's interface. It is a `faiss.IndexFlat`.
 
     Call `add` to store vectors, which are called rows, and `search` to find the nearest ones. A new index reads every
     row. It gets faster once it is prepared: it then has a layout, a compact copy of the rows with which it prunes
@@ -95,9 +95,7 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
-        native = self._native
-        rows = as_float32_rows(x, native.d)
-        self._store.change(native.add_c, len(rows), faiss.swig_ptr(rows))
+        self._store.change_rows(self._store.append, as_float32_rows(x, self._native.d))
 
 
 class IndexFlat(AdaptiveFlatIndex):

@@ -50,7 +50,7 @@ class IndexScalarQuantizer(FlatBase, faiss.IndexScalarQuantizer, metaclass=Stand
             MemoryError: There is no room for the rows. The index is as it was.
         """
         require_float32(numeric_type)
-        self._store.change(self._extend, self._store.lock.read(self._encoded, x), None)
+        self._store.change_rows(self._extend, self._store.lock.read(self._encoded, x), None)
 
 
 class _Quantizer(faiss.ScalarQuantizer):

@@ -45,21 +45,26 @@ class FaissScan:
     def __init__(self, flat: swig.Native) -> None:
         self._flat = flat
 
-    def search(
-        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed, rounded: bool
-    ) -> Any:
-        return self._call("search", queries, k, allowed)
+    def search(self, rows: np.ndarray, *arguments: Any) -> Any:
+        return self._call("search", *arguments)
 
-    def range_search(
-        self, rows: np.ndarray, queries: np.ndarray, radius: float, threads: int, allowed: Allowed, rounded: bool
-    ) -> Any:
-        return self._call("range_search", queries, radius, allowed)
+    def range_search(self, rows: np.ndarray, *arguments: Any) -> Any:
+        return self._call("range_search", *arguments)
 
-    def explain(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed) -> Explanation:
+    def explain(
+        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, allowed: Allowed, *_: Any
+    ) -> Explanation:
         share = 1.0 if not len(rows) else count_allowed(allowed, len(rows)) / len(rows)
         return Explanation("faiss", f"metric {self._flat.metric_type} is left to faiss's own scan", share, 0)
 
-    def _call(self, name: str, queries: np.ndarray, limit: float, allowed: Allowed) -> Any:
+    def _call(
+        self, name: str, queries: np.ndarray, limit: float, threads: int, allowed: Allowed, rounded: bool, filters: Any
+    ) -> Any:
+        if filters:
+            raise RuntimeError(
+                "exclude, among and groups need L2, inner product, L1, Linf or Lp and at least one column, "
+                f"but the index has metric_type = {self._flat.metric_type} and d = {self._flat.d}"
+            )
         # `faiss.contrib.torch_utils` puts in methods that take no `params`, and keeps the old ones under this name.
         method = getattr(self._flat, f"{name}_numpy", None) or getattr(self._flat, name)
         params = (

@@ -78,6 +78,17 @@ class Keys:
     def values(self) -> np.ndarray:
         return np.arange(self.count) if self.ids is None else self.ids
 
+    def rows_of(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return some positions, and where those of each wanted id start and stop among them. Each id's ascend."""
+        ids, order = self.values(), np.argsort(wanted)
+        positions = np.sort(self.find(ids, wanted))
+        positions = positions[np.diff(positions, prepend=-1) > 0]
+        positions = positions[np.argsort(ids[positions], kind="stable")]
+        found, (starts, stops) = ids[positions], np.empty((2, len(wanted)), np.int64)
+        # Searching in order is several times as fast.
+        starts[order], stops[order] = found.searchsorted(wanted[order]), found.searchsorted(wanted[order], "right")
+        return positions, starts, stops
+
 
 def selector_in(params: Any) -> Any:
     if not isinstance(params, swig.real.SearchParameters):

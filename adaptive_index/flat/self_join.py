@@ -5,10 +5,16 @@ from typing import Any
 
 import faiss
 import numpy as np
+from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Engine
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
+from adaptive_index.flat.filters import IdLists, as_filters
 from adaptive_index.flat.inputs import as_integer
+from adaptive_index.flat.selectors import Keys
 from adaptive_index.flat.store import Store
+
+_TRANSLATED_AT_ONCE = 2**20  # pairs, so that none is held twice and Ctrl-C need not wait
 
 
 class SelfJoins:
@@ -16,21 +22,30 @@ class SelfJoins:
 
     _store: Store
     _ids_at: Callable[..., np.ndarray]
+    _keys: Callable[..., Keys]
 
-    def search_self(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def search_self(
+        self, k: int, *, exclude: IdLists = None, groups: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Find the `k` nearest other rows of every row. A row is never its own neighbour, though its copies are.
+
+        Args:
+            k: How many neighbours to return for each row, at least 1.
+            exclude: As for `search`, with the rows as the queries, in the order stored.
+            groups: As for `search`. The other rows of a row's own group count like any others.
 
         Returns:
             D and I as `search` returns them, of shape (ntotal, k), with one line for each row in the order stored.
 
         Raises:
-            InputError: `k` is not an integer of at least 1.
+            InputError: An argument has the wrong shape, type or value.
             RuntimeError: The metric is one of those that are left to faiss.
         """
-        return self._store.lock.read(self._search_self, as_integer(k, "k", 1))
+        return self._store.lock.read(self._search_self, as_integer(k, "k", 1), exclude, groups)
 
-    def _search_self(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        distances, positions = self._run_on_rows("search_self", k, rounded=True)
+    def _search_self(self, k: int, exclude: IdLists, groups: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+        filters = as_filters(keys := self._keys(), keys.count, exclude, None, groups)
+        distances, positions = self._run_on_rows("search_self", k, rounded=True, filters=filters)
         return distances, self._ids_at(positions)
 
     def pairs(self, thresh: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,25 +63,26 @@ class SelfJoins:
         Raises:
             RuntimeError: The metric is one of those that are left to faiss.
         """
-        return self._store.lock.read(self._pairs, float(thresh))
+        return self._store.lock.read(self._pairs, with_subnormals(float, thresh))
 
     def _pairs(self, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        first, second, distances = self._run_on_rows("pairs", radius, rounded=True)
-        first, second = self._ids_at(first), self._ids_at(second)
-        ids = self._ids_at(np.arange(len(self._store.rows())))
-        if (ids[:-1] < ids[1:]).all():
-            return first, second, distances
-        first, second = np.minimum(first, second), np.maximum(first, second)
-        order = np.lexsort((second, first))
-        return first[order], second[order], distances[order]
+        ids, labels = self._ids_at(np.arange(len(self._store.rows()))), None
+        if not (ids[:-1] < ids[1:]).all():
+            ids, labels = np.unique(ids, return_inverse=True)
+        first, second, distances = self._run_on_rows("pairs", radius, rounded=True, labels=labels)
+        for start in range(0, len(first), _TRANSLATED_AT_ONCE):
+            for part in (first[start : start + _TRANSLATED_AT_ONCE], second[start : start + _TRANSLATED_AT_ONCE]):
+                part[:] = ids[part]
+        return first, second, distances
 
     def duplicates(self, thresh: float) -> np.ndarray:
         """Tell for each row which row it repeats, in memory that grows only with the number of rows.
 
-        The rows are taken in the order stored. One is kept if no earlier kept row is within the threshold.
+        The rows are taken in the order stored. One is kept if no earlier kept row is within the threshold. Equal rows
+        are duplicates at any threshold. Under inner product that holds only if it is a cosine: all rows have length 1.
 
         Args:
-            thresh: As for `pairs`. The test is strict, so even exact copies need a distance above 0.
+            thresh: As for `pairs`.
 
         Returns:
             One int64 id for each row, in the order stored: its own if it is kept, and otherwise that of the first kept
@@ -75,7 +91,7 @@ class SelfJoins:
         Raises:
             RuntimeError: The metric is one of those that are left to faiss.
         """
-        radius = float(thresh)
+        radius = with_subnormals(float, thresh)
         return self._store.lock.read(lambda: self._ids_at(self._run_on_rows("duplicates", radius)))
 
     def _run_on_rows(self, method: str, limit: float, **options: Any) -> Any:

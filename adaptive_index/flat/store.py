@@ -9,13 +9,14 @@ from typing import Any, TypeVar, TypeVarTuple
 import faiss
 import numpy as np
 
-from adaptive_index.engine import Allowed, Cancelled, Engine
+from adaptive_index.engine import Cancelled, Engine
 from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
 from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
+from adaptive_index.flat.row_memory import LEAST_SIZE, RowMemory
 from adaptive_index.flat.scans import FaissScan, engine_for
-from adaptive_index.flat.selectors import MaskCache
+from adaptive_index.flat.selectors import MaskCache, selector_for
 from adaptive_index.flat.settings import Settings
 
 Arguments = TypeVarTuple("Arguments")
@@ -45,6 +46,7 @@ class Store:
         self.handed_over_by: str | None = None
         self._codes = flat.codes  # SWIG would make this anew each time
         self._mapped = swig.is_mapped(self._codes)
+        self._memory: RowMemory | None = None  # unless faiss holds the rows, or a file
         self._rows: np.ndarray | None = None
         self._mask_caches: dict[object, MaskCache] = {}
         self._scan: Engine | FaissScan | None = None
@@ -77,10 +79,6 @@ class Store:
             self._warned = True
             hand_over.warn(self.handed_over_by)
         return self.scan()
-
-    def search(self, queries: np.ndarray, k: int, allowed: Allowed) -> tuple[np.ndarray, np.ndarray]:
-        """The queries are contiguous float32, and as wide as the rows."""
-        return self.scan_for(queries).search(self.rows(), queries, k, faiss.omp_get_max_threads(), allowed, True)
 
     def _would_prune(self) -> bool:
         repaid = self._search_work >= _WORK_THAT_REPAYS_PREPARING and self.flat.ntotal >= _FEWEST_ROWS_TO_PREPARE
@@ -142,25 +140,70 @@ class Store:
         faiss's OpenMP only through `with_safe_openmp`.
         """
         self.verify()
-        return self.lock.write(between_forks, self._change, work, arguments)
+        return self.lock.write(between_forks, self._change, work, arguments, True)
 
-    def _change(self, work: Callable[..., Result], arguments: tuple[object, ...]) -> Result:
+    def change_rows(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """`change`, for work that touches the rows only through the methods here. They may stay in our own memory."""
+        self.verify()
+        return self.lock.write(between_forks, self._change, work, arguments, False)
+
+    def _change(self, work: Callable[..., Result], arguments: tuple[object, ...], is_faiss_work: bool) -> Result:
         self._rows = None
         self._mask_caches.clear()
-        if self._mapped:
-            self._copy_mapped_data()
+        if self._mapped or (self._memory and is_faiss_work):
+            self._copy_rows(is_faiss_work)
         try:
             return work(*arguments)
         finally:
             self._rows = None
 
-    def _copy_mapped_data(self) -> None:
-        """Copy whatever is mapped, so that nothing depends on the file any longer."""
-        if swig.is_mapped(self.flat.codes):
-            swig.copy_mapped_rows(self.flat)
-        if isinstance(self._scan, Engine) and not self.handed_over_by:
+    def _copy_rows(self, to_faiss: bool) -> None:
+        """Copy whatever is mapped, so that nothing depends on the file any longer. For faiss, copy our own rows too."""
+        if swig.is_mapped(self._codes) and (to_faiss or not self._memory):
+            if to_faiss or not self.would_hold(0):
+                swig.copy_viewed_rows(self.flat)
+            else:
+                self.append(swig.rows_view(self.flat)[:0])
+        if to_faiss:
+            self._memory = None
+        if self._mapped and isinstance(self._scan, Engine) and not self.handed_over_by:
             self._scan.own_layout()
         self._mapped = False
+
+    def would_hold(self, size: int) -> bool:
+        """Whether the rows are in our own memory once that many bytes are appended."""
+        return self._memory is not None or (self._codes.size() + size >= LEAST_SIZE and not self.handed_over_by)
+
+    def append(self, rows: np.ndarray) -> None:
+        """Add rows of the stored type, all or none."""
+        if not self.would_hold(rows.nbytes):
+            self.flat.add_sa_codes_c(len(rows), swig.bytes_pointer(rows), None)
+            return
+        self._memory = self._memory or RowMemory(self.flat)
+        try:
+            self._memory.append(rows)
+        except BaseException:
+            self._memory = self._memory if self._memory.has_rows else None
+            raise
+
+    def truncate(self, count: int) -> None:
+        if self._memory:
+            self._memory.truncate(count)
+        elif self.flat.ntotal > count:
+            self.flat.ntotal = count
+            swig.truncate(self._codes, count * self.flat.code_size)
+
+    def removal(self, kept: np.ndarray) -> Callable[[], None]:
+        """Take the memory that a removal needs, and return the rest of the work, which is safe to repeat."""
+        flat, count, selector, is_done = self.flat, self.flat.ntotal, selector_for(~kept), np.zeros(1, np.bool_)
+
+        def remove() -> None:
+            if self._memory:
+                self._memory.remove(kept, is_done)
+            elif flat.ntotal == count:
+                flat.remove_ids_c(selector)
+
+        return remove
 
     def clear(self, clear_natively: Callable[[], object]) -> None:
         """Run work that removes every row. Unlike `change`, this does not copy mapped rows first."""
@@ -170,7 +213,7 @@ class Store:
             self._rows = None
             self._mask_caches.clear()
             clear_natively()
-            self._mapped = False
+            self._mapped, self._memory = False, None
 
         self.verify()  # the transforms and settings remain
         self.lock.write(between_forks, run_to_the_end, work)
@@ -213,10 +256,20 @@ class Store:
     def hand_over(self, writer: str | None) -> None:
         """Get ready for C++ to use the native: for one reading if `writer` is None, else in any way at any time."""
         self.verify()
-        # Even a reader gets a copy of what is mapped: it may be writing over the mapped file, or making a clone that
-        # will be changed.
-        if self._mapped:
-            self.change(lambda: None)
+        # Even a reader gets a copy of rows that faiss only views: it may be writing over the mapped file, or making a
+        # clone that would share the view.
+        if self._mapped or self._memory:
+            self.change(self._note_writer, writer)
+        self._note_writer(writer)
+
+    def cloned(self, native: swig.Native) -> swig.Native:
+        """Return a copy of a native around `flat`, which does not depend on our memory."""
+        clone = swig.cloned(native)
+        if self._memory and swig.is_mapped((flat := swig.layers(clone)[-1]).codes):
+            swig.copy_viewed_rows(flat)
+        return clone
+
+    def _note_writer(self, writer: str | None) -> None:
         scan = self._scan
         if writer and not self.handed_over_by:
             self.handed_over_by, self._scan = writer, None

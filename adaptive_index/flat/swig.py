@@ -110,8 +110,8 @@ def is_mapped(vector: Any) -> bool:
     return not getattr(vector, "is_owned", True)  # a release that never maps this vector lacks the field
 
 
-def copy_mapped_rows(flat: Native) -> None:
-    """Replace mapped rows by a copy. faiss ends the process if it is asked to change mapped ones."""
+def copy_viewed_rows(flat: Native) -> None:
+    """Replace rows that faiss only views by a copy. It ends the process if it is asked to resize a view."""
     mapped, empty = real.clone_index(flat), real.IndexFlat()  # the clone shares the mapping
     try:
         flat.codes, flat.ntotal = empty.codes, 0

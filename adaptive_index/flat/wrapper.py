@@ -141,6 +141,8 @@ class Wrapper(IndexBase):
         if not self._stores_as_given():
             return self._add_encoded(x, None)
         rows = as_float32_rows(x, self._input_d())
+        if self._store.would_hold(rows.nbytes):
+            return self._add_encoded(rows, None)
         self._store.change(self._add_natively, self._native.add_c, len(rows), faiss.swig_ptr(rows))
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
@@ -157,6 +159,8 @@ class Wrapper(IndexBase):
             return self._add_encoded(x, as_ids(ids, "ids"))
         rows = as_float32_rows(x, self._input_d())
         ids = as_ids(ids, "ids", len(rows))
+        if self._store.would_hold(rows.nbytes):
+            return self._add_encoded(rows, ids)
         add = self._native.add_with_ids_c
         self._store.change(self._add_natively, add, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(ids))
 
@@ -168,7 +172,7 @@ class Wrapper(IndexBase):
         if ids is not None and not has_id_map:
             raise RuntimeError("add_with_ids not implemented for this type of index; wrap it in an IndexIDMap")
         rows = self._store.lock.read(self._encoded, x)
-        self._store.change(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
+        self._store.change_rows(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
 
     def _add_natively(self, add: Callable[..., None], *arguments: Any) -> None:
         count = self._store.flat.ntotal
@@ -181,7 +185,7 @@ class Wrapper(IndexBase):
     def add_sa_codes(self, codes: np.ndarray, ids: ArrayLike | None = None) -> None:
         """Append rows given as `sa_encode` returns them. An id map needs one id for each."""
         rows = rows_from_codes(self._store.flat, codes)
-        self._store.change(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
+        self._store.change_rows(self._append, rows, None if ids is None else as_ids(ids, "ids", len(rows)))
 
     def reconstruct(self, key: int, x: Any = None) -> Any:
         """Return the vector with this id, or raise RuntimeError. Of several with one id, it is the last added."""

@@ -25,7 +25,7 @@ def tune(monkeypatch):
 @pytest.fixture
 def eager(tune):
     """Let every search that meets enough new rows start a build, and none repay one."""
-    tune(background_share=0, preparing_at_all=1e18, fewest_rows=500, merge_ratio=2, removed_share=0.125)
+    tune(background_share=0, preparing_at_all=1e18, fewest_rows=480, merge_ratio=2, removed_share=0.125)
 
 
 @pytest.fixture

@@ -97,7 +97,7 @@ def test_rows_that_are_not_finite():
 def test_a_row_that_repeats_only_a_dropped_row_is_kept():
     index = filled(np.float32([[0], [1], [2], [3], [2.4], [0]]))
     assert index.duplicates(1.5).tolist() == [0, 0, 2, 2, 2, 0]
-    assert index.duplicates(0).tolist() == [0, 1, 2, 3, 4, 5]
+    assert index.duplicates(0).tolist() == [0, 1, 2, 3, 4, 0]
 
 
 def test_rows_that_share_an_id():

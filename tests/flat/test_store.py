@@ -149,7 +149,7 @@ class Steps:
 
     def advance(self, preparer, reads):
         self.allowed = reads
-        wait_until(lambda: not preparer.is_building or (self.allowed == 0 and self.is_holding()))
+        wait_until(lambda: not preparer._running() or (self.allowed == 0 and self.is_holding()))
         self.allowed = 0
 
 
@@ -159,7 +159,7 @@ class IndexLifeBesideBuilds(IndexLife):
         self.steps, self.overlaps, self.has_forked = steps, overlaps, False
 
     def count(self, event):
-        self.overlaps[event] += self.preparer().is_building
+        self.overlaps[event] += bool(self.preparer()._running())
 
     def preparer(self):
         return self.index._store.engine()._preparer

@@ -7,11 +7,17 @@ then passed by address, whatever its size.
 import math
 import struct
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
 CACHE_LINE = 64
+
+# `SomeStruct | Absent` may be None. Where a kernel's caller has made sure that it is not, mypy cannot follow.
+if TYPE_CHECKING:
+    Absent = Any
+else:
+    Absent = None
 
 # An array's annotation gives its type and its number of dimensions. It must be C-contiguous.
 Bools = Annotated[np.ndarray, np.bool_, 1]

@@ -68,7 +68,7 @@ class Tuning(Struct):
     brief: float = 100e6  # Ctrl-C can wait this long
     chunk_queries: int = 1024
     chunk_candidates: int = 2**22  # of all threads together, unless the answer is larger
-    chunk_hits: int = 2**20
+    chunk_hits: int = 2**18  # or one for each row, if that is more
     window_bytes: int = 2**19  # of rows that are verified for all queries while they are in cache
 
     # The layout, and its rounds

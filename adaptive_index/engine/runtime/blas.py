@@ -7,7 +7,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .forks import between_forks
+from .forks import between_forks, forget_after_fork
 from .memory import MEGABYTE, require_room
 from .mutex import Mutex
 
@@ -27,6 +27,7 @@ _PROCESS_WIDE = [library for library in _LIBRARIES if library.internal_api != "m
 
 _changing = Mutex()  # only ever held between forks
 _counts: dict[object, int] = {}  # the threads that each call in progress allows
+forget_after_fork(_counts.clear)
 # Of each library that we have limited: the program's limit, and ours. During a change, either of two may be ours.
 _lowered: dict[Any, tuple[int, set[int]]] = {}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from adaptive_index.engine.answers import sorted_hits
-from adaptive_index.engine.kernels.stages.sorting import HIT
+from adaptive_index.engine.kernels.stages.sorting import HIT, ROW_BITS
 from tests.engine.stages import calls
 from tests.engine.support import same_bits
 
@@ -39,10 +39,11 @@ def test_rows_are_sorted_into_their_windows(shift):
 @pytest.mark.parametrize("ascending", [False, True])
 def test_hits_are_sorted_by_query_and_then_by_row(count, rows, ascending):
     rng, hits = np.random.default_rng(count), np.empty(count, HIT)
-    hits["query"], hits["row"] = np.divmod(rng.choice(5 * rows, count, replace=False), rows)
-    hits["query"] *= 2  # the queries between have no hits
-    hits["score"] = rng.random(count)
-    hits = np.sort(hits, order="row") if ascending else hits
-    expected = np.sort(hits, order=["query", "row"])
-    counts = np.bincount(hits["query"], minlength=10)
-    assert same_bits(sorted_hits(hits, 10, rows, -1.0), (counts, -expected["score"], expected["row"]))
+    queries, ids = np.divmod(rng.choice(5 * rows, count, replace=False), rows)
+    queries *= 2  # the queries between have no hits
+    hits["key"], hits["score"] = (queries << ROW_BITS) + ids, rng.random(count)
+    order, counts = np.lexsort((ids, queries)), np.bincount(queries, minlength=10)
+    for rounded in (False, True):
+        given = hits[np.argsort(ids)] if ascending else hits.copy()
+        scores = -hits["score"][order].astype(np.float32 if rounded else np.float64)
+        assert same_bits(sorted_hits(given, 10, rows, -1.0, rounded), (counts, scores, ids[order]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..allowances import Allowances
-from ..arguments import Bools, FloatMatrix, Longs, Struct, aligned_zeros
+from ..arguments import Absent, Bools, FloatMatrix, Longs, Struct, aligned_zeros
 from ..language import inlined, padded, subroutine
 from ..rows import Span, row_at
 from ..scoring import Problem, must_stop
@@ -67,8 +67,8 @@ class TileScratch(Struct):
     summed: BoundedTile
     widened: FloatMatrix
     # For a scan in bytes
-    rounded: RoundedTile | None
-    multiplied: BoundedTile | None
+    rounded: RoundedTile | Absent
+    multiplied: BoundedTile | Absent
     survivors: Longs  # of one query
     unfiltered: Longs  # the queries for which most rows of the tile survive
 
@@ -195,7 +195,7 @@ def _multiply(
                 for i in range(len(survivors)):
                     survivors[i] = row_at(span, survivors[i])
                 alone = members[member : member + 1]
-                _sum(problem, collector, alone, Span(np.int64(0), len(survivors), survivors), allow, narrowed, scratch)
+                _sum(problem, collector, alone, Span(0, len(survivors), survivors), allow, narrowed, scratch)
             elif marked:
                 picked = pick_marked(tile, member - first, span, scale, scratch.candidates)
                 product.need_sums[member] = deliver(problem, collector, query, scratch.candidates, picked) > 0

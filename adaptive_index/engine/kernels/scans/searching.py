@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from ..allowances import Allowances
-from ..arguments import Bools, DoubleMatrix, FloatMatrix, Longs, Struct
+from ..arguments import Absent, Bools, DoubleMatrix, FloatMatrix, Longs, Struct
 from ..language import LANES, inlined, kernel, simd, subroutine
 from ..rows import Rows, Span, load_doubles, row_at
 from ..scoring import Problem, Scoring, must_stop
@@ -72,7 +72,7 @@ class Course(Struct):
 
     threads: int
     verifies_by_window: bool  # most rows are wanted by several queries, and so are verified in their own order
-    budget: Budget | None
+    budget: Budget | Absent
 
 
 class Chunk(Struct):
@@ -84,19 +84,19 @@ class Chunk(Struct):
     members: Longs  # the queries, in the order in which the plain scan takes them
     team: Team
     steps: Annotated[np.ndarray, STEP, 1]
-    product: Product | None
-    pruned: PrunedQueries | None
+    product: Product | Absent
+    pruned: PrunedQueries | Absent
 
 
 class Scratch(Struct):
     """The memory of one thread. A pruned scan goes by heads if it has scratch for that, and otherwise by columns."""
 
-    grouping: Grouping | None
+    grouping: Grouping | Absent
     tiles: TileScratch
     cursors: Longs
-    visiting: VisitScratch | None
-    columns: ColumnsScratch | None
-    heads: HeadsScratch | None
+    visiting: VisitScratch | Absent
+    columns: ColumnsScratch | Absent
+    heads: HeadsScratch | Absent
 
 
 class Call(NamedTuple):
@@ -106,7 +106,7 @@ class Call(NamedTuple):
     course: Course
     rows: Rows
     selected: Span  # of the rows. With a layout it is all of them, and only the conditions select
-    layout: PreparedRows | None
+    layout: PreparedRows | Absent
     conditions: Conditions
     queries: Rows
     threshold: float

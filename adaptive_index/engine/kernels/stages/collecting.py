@@ -13,7 +13,7 @@ from ..arguments import DoubleMatrix, Doubles, LongMatrix, Longs, Struct, aligne
 from ..language import HAS_SHORT_SUMS, LANES, atomics, inlined, padded, subroutine
 from ..selecting import cutoff, pad
 from .conditions import Conditions, Grouping, forbids_rows, keep_leaders, may_have
-from .sorting import HIT, HitArray, shell_sort
+from .sorting import HIT, ROW_BITS, HitArray, shell_sort
 
 # The counters. Of a range: its hits, and how many of the first queries it still answers. Of the work: coordinates read,
 # rows refined on their 8-bit codes, and rows scored in float64.
@@ -177,7 +177,7 @@ def forget(collector: Collector, flags: np.ndarray) -> None:
             _empty(found, query)
     for i in range(found.counters[HITS]):
         found.hits[kept] = found.hits[i]
-        kept += not flags[found.hits[i].query]
+        kept += not flags[found.hits[i].key >> ROW_BITS]
     found.counters[HITS] = kept
 
 
@@ -343,11 +343,11 @@ def _add_hits(found: Findings, query: int, count: int) -> None:
             found.thresholds[later] = -np.inf
         for i in range(counters[HITS]):
             hits[kept] = hits[i]
-            kept += hits[i].query < answered
+            kept += hits[i].key >> ROW_BITS < answered
         counters[ANSWERED], counters[HITS] = answered, kept
     if query < counters[ANSWERED]:
         for i in range(count):
             hit = hits[counters[HITS] + i]
-            hit.query, hit.row, hit.score = query, found.rows[query, i], found.lows[query, i]
+            hit.key, hit.score = (query << ROW_BITS) + found.rows[query, i], found.lows[query, i]
         counters[HITS] += count
     atomics.unlock(counters, _HITS_LOCK)

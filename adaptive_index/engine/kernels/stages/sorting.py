@@ -4,10 +4,11 @@ from typing import Annotated
 
 import numpy as np
 
-from ..arguments import Doubles, Longs
+from ..arguments import Doubles, Floats, Longs
 from ..language import inlined, kernel, subroutine, views
 
-HIT = np.dtype([("query", np.int64), ("row", np.int64), ("score", np.float64)])
+HIT = np.dtype([("key", np.int64), ("score", np.float64)])  # the key is the query times 2^ROW_BITS, plus the row
+ROW_BITS = 48
 HitArray = Annotated[np.ndarray, HIT, 1]
 _MOST_BUCKETS = 4096
 _FEWEST_FOR_GAPS = 24  # fewer are sorted by insertion alone
@@ -89,21 +90,29 @@ def sort_into_windows(rows: np.ndarray, count: int, shift: int, starts: np.ndarr
 
 
 @kernel
-def group_hits(hits: HitArray, sign: float, ends: Longs, scores: Doubles, ids: Longs) -> bool:
-    """Write the hits query by query, and where each query's end. Return whether the ids of every query ascend."""
+def rows_ascend(hits: HitArray, last_keys: Longs) -> bool:
+    """Return whether the hits of each query come in the order of their rows. `last_keys` holds a zero for each."""
     for i in range(len(hits)):
-        ends[hits[i].query] += 1
+        if hits[i].key < last_keys[hits[i].key >> ROW_BITS]:
+            return False
+        last_keys[hits[i].key >> ROW_BITS] = hits[i].key
+    return True
+
+
+@kernel
+def group_hits(hits: HitArray, sign: float, ends: Longs, rounded: Floats, scores: Doubles, ids: Longs) -> None:
+    """Write the hits query by query, and where each query's end. One of `rounded` and `scores` is empty."""
+    for i in range(len(hits)):
+        ends[hits[i].key >> ROW_BITS] += 1
     _counts_to_starts(ends, 0)
     for i in range(len(hits)):
-        hit = hits[i]
-        scores[ends[hit.query]], ids[ends[hit.query]] = sign * hit.score, hit.row
-        ends[hit.query] += 1
-    descents = start = 0
-    for query in range(len(ends)):
-        for i in range(start + 1, ends[query]):
-            descents += ids[i] < ids[i - 1]
-        start = ends[query]
-    return descents == 0
+        query = hits[i].key >> ROW_BITS
+        place, ends[query] = ends[query], ends[query] + 1
+        ids[place] = hits[i].key - (query << ROW_BITS)
+        if len(rounded):
+            rounded[place] = sign * hits[i].score
+        else:
+            scores[place] = sign * hits[i].score
 
 
 @kernel
@@ -111,9 +120,9 @@ def sort_hits_by_digit(hits: HitArray, shift: int, starts: Longs, target: HitArr
     """One stable pass of a radix sort by row. `starts` holds zeros, as many as a digit has values."""
     mask = len(starts) - 1
     for i in range(len(hits)):
-        starts[hits[i].row >> shift & mask] += 1
+        starts[hits[i].key >> shift & mask] += 1
     _counts_to_starts(starts, 0)
     for i in range(len(hits)):
-        digit = hits[i].row >> shift & mask
+        digit = hits[i].key >> shift & mask
         target[starts[digit]] = hits[i]
         starts[digit] += 1
