@@ -15,7 +15,11 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[1]
 LIBRARIES = "adaptive_index/engine/runtime/libraries"
 # The files and folders that hold kernels. They may import only from each other.
-KERNEL_SOURCES = ("adaptive_index/engine/kernels", "adaptive_index/harness/paper/loop.py")
+KERNEL_SOURCES = (
+    "adaptive_index/engine/kernels",
+    "adaptive_index/clustering/kernels",
+    "adaptive_index/harness/paper/loop.py",
+)
 NATIVE, ALL = "native", "all"
 
 # Read as a script, since importing the package needs the libraries.

@@ -14,7 +14,7 @@ LAYERS = [
     {"cli", "distributed", "builtin", "_pyinstaller"},
     {"__init__"},
     {"harness", "neighbors", "faiss"},
-    {"datafiles"},
+    {"datafiles", "clustering"},
     {"flat"},
     {"hooks"},
     {"engine"},

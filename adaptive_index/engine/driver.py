@@ -9,7 +9,7 @@ import numpy as np
 
 from .answers import NO_ANSWER, Hits, new_answer, part_of, sorted_hits
 from .kernels.metrics import sign_of
-from .kernels.rows import Rows, Span, as_rows, require_rows
+from .kernels.rows import Rows, Span, as_rows, positions_in, require_rows
 from .kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED, assign_queries, factors_of
 from .kernels.scans.delivering import Answer
 from .kernels.scans.searching import Call, Context, project_for_ordering, search_chunk
@@ -108,7 +108,7 @@ class Driver:
             searched = searched.with_conditions(guesses=guesses)
         self.follow(plan, layout, request, rows, queries, searched, math.inf, answer, None, account)
         if plan.guess_stride:  # k rows within a guess prove it high enough
-            asked = selection.positions()
+            asked = positions_in(selection.asked)
             if len(short := asked[(answer.ids[asked, k - 1] < 0) & (guesses[asked] < math.inf)]):
                 self.nearest(rows, queries, selection.of_queries(short), k, threads, answer, account, may_guess=False)
 
@@ -227,7 +227,9 @@ class Driver:
             if taker is None:
                 break
             size, done = found.counters[[HITS, ANSWERED]].tolist()
-            hits = sorted_hits(found.hits[:size], done, len(call.rows.data), sign_of(self.context.scoring.kind), taker.rounded)
+            hits = sorted_hits(
+                found.hits[:size], done, len(call.rows.data), sign_of(self.context.scoring.kind), taker.rounded
+            )
             taken.append(taker.take(Span(asked.start, start := asked.start + done, asked.ids), hits))
             if start == part.stop or taken[-1] is None:
                 break
@@ -308,7 +310,12 @@ class RangeSearch(NamedTuple):
     rows: np.ndarray
 
     def run(
-        self, queries: np.ndarray, selection: Selection, threshold: float, rounded: bool, take_hits: Callable[[Span, Hits], Result]
+        self,
+        queries: np.ndarray,
+        selection: Selection,
+        threshold: float,
+        rounded: bool,
+        take_hits: Callable[[Span, Hits], Result],
     ) -> list[Result]:
         """Give `take_hits` the rows that score at most the threshold, for one run of queries after another.
 

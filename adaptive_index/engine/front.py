@@ -11,7 +11,7 @@ from .driver import Driver, Work
 from .explanation import Explanation
 from .kernels.allowances import allowances
 from .kernels.metrics import Metric, has_bounds, is_similarity, sign_of
-from .kernels.rows import STORED_TYPES, Span, require_rows
+from .kernels.rows import STORED_TYPES, Span, positions_in, require_rows
 from .kernels.scans.searching import Context
 from .kernels.scoring import scoring_of
 from .kernels.tuning import TUNING, Tuning
@@ -226,7 +226,7 @@ class Engine:
             parts = list(selections(parts[0], filters, len(rows), threads, self._tuning))
         hits = Hits.join([each for part in parts for each in with_subnormals(within, part)])
         if filters and filters.among:
-            hits = hits.of_queries(np.argsort(np.concatenate([part.positions() for part in parts])))
+            hits = hits.of_queries(np.argsort(np.concatenate([positions_in(part.asked) for part in parts])))
         np.cumsum(hits.counts, out=limits[1:])
         return limits, hits.scores, hits.ids
 

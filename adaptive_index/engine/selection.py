@@ -7,7 +7,7 @@ import numpy as np
 
 from .kernels.copies import find_copies
 from .kernels.language import padded
-from .kernels.rows import Span, as_rows, take_rows
+from .kernels.rows import Span, as_rows, positions_in, take_rows
 from .kernels.stages.conditions import Conditions, Exclusions, fill_tables
 from .kernels.tuning import Tuning
 from .runtime.threads import new_stop_flag, run
@@ -70,12 +70,8 @@ class Selection(NamedTuple):
             is_whole = self.allowed is None and not (self.conditions and "excluded" in self.conditions)
             return None if is_whole else count_allowed(self.allowed, rows), 0, is_grouped
         assert self.conditions
-        starts, stops = self.conditions["among"][self.positions()].T
+        starts, stops = self.conditions["among"][positions_in(self.asked)].T
         return int((stops - starts).mean()), 1 + int(np.count_nonzero(starts[1:] != starts[:-1])), is_grouped
-
-    def positions(self) -> np.ndarray:
-        start, stop, ids = self.asked
-        return ids[start:stop] if len(ids) else np.arange(start, stop)
 
     def of_queries(self, positions: np.ndarray) -> "Selection":
         return self._replace(asked=Span(0, len(positions), positions))

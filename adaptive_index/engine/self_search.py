@@ -7,7 +7,7 @@ import numpy as np
 from .answers import Hits
 from .driver import Driver
 from .kernels.copies import mark_repeats
-from .kernels.rows import Span, widened
+from .kernels.rows import Span, positions_in, widened
 from .layout.prepared import Layout
 from .runtime.interrupts import check_interrupt
 from .selection import Selection, copies_of
@@ -68,7 +68,7 @@ def find_pairs(
         selection = Selection(Span(0, len(positions), positions), None, {"among": among}, positions)
 
     def keep_new(asked: Span, hits: Hits) -> tuple[np.ndarray, np.ndarray]:
-        asking = np.repeat(asked.ids[asked.start : asked.stop], hits.counts)
+        asking = np.repeat(positions_in(asked), hits.counts)
         is_new = ranks[hits.ids] > ranks[asking]
         keys = _keys(asking[is_new], hits.ids[is_new], count)
         on_progress(len(hits.counts), len(keys))
@@ -143,7 +143,7 @@ def find_duplicates(
             progress(more)
 
     def close(asked: Span, hits: Hits) -> None:
-        some = asked.ids[asked.start : asked.stop]
+        some = positions_in(asked)
         mark_repeats(np.repeat(some, hits.counts), hits.ids, repeats)
         is_open[some], is_open[hits.ids[repeats[hits.ids] != hits.ids]] = False, False
         answered.append(len(some))

@@ -1,7 +1,8 @@
 """faiss, with its flat indexes replaced by ours: `from adaptive_index import faiss`.
 
-Only the flat indexes, the scalar quantizers that need no training, their wrappers, and the functions that make, save or
-filter them are replaced, and those that write to an array in place. Every other name is faiss's own.
+It replaces the flat indexes, the scalar quantizers that need no training, their wrappers, k-means, and the building of
+three IVF indexes. It also replaces the functions that make, save or filter those, and those that write to an array in
+place. Every other name is faiss's own.
 
 `isinstance` against a replaced class also accepts faiss's instances, but `type(x) is` does not. The `contrib` modules
 are faiss's own, so the indexes that they make are ours only after `patch_faiss`.
@@ -11,6 +12,8 @@ from typing import Any as _Any
 
 import faiss as _faiss
 
+from adaptive_index.clustering.ivf import IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQuantizer
+from adaptive_index.clustering.kmeans import Clustering, Kmeans
 from adaptive_index.faiss._factory import index_factory
 from adaptive_index.faiss._in_place import matrix_bucket_sort_inplace, normalize_L2
 from adaptive_index.faiss._knn import knn
@@ -24,6 +27,7 @@ from adaptive_index.flat.scalar_quantizer import IndexScalarQuantizer
 from adaptive_index.flat.selectors import IDSelectorArray
 
 __all__ = [
+    "Clustering",
     "IDSelectorArray",
     "IDSelectorBatch",
     "IndexFlat",
@@ -31,8 +35,12 @@ __all__ = [
     "IndexFlatL2",
     "IndexIDMap",
     "IndexIDMap2",
+    "IndexIVFFlat",
+    "IndexIVFPQ",
+    "IndexIVFScalarQuantizer",
     "IndexPreTransform",
     "IndexScalarQuantizer",
+    "Kmeans",
     "SearchParameters",
     "clone_index",
     "deserialize_index",

@@ -40,6 +40,10 @@ def row_at(span: Span, place: int) -> int:
     return span.ids[span.start + place] if len(span.ids) else span.start + place
 
 
+def positions_in(span: Span) -> np.ndarray:
+    return span.ids[span.start : span.stop] if len(span.ids) else np.arange(span.start, span.stop)
+
+
 def require_rows(matrix: np.ndarray, d: int) -> None:
     """The kernels check nothing, and would misread any other matrix."""
     if matrix.dtype not in _TAGS:

@@ -94,6 +94,12 @@ class Tuning(Struct):
     survivor_share: float = 0.036  # of a head's time for survivors, over the share of an offset in its later half
     least_rate: float = 0.01  # how much one group of queries changes a width
 
+    # k-means
+    fewest_bounded_centroids: int = 8
+    uncoded_share: float = 0.02  # of the squared distance between neighbours, times the root of a cluster's members
+    most_rotated_share: float = 0.75  # of the columns. A wider head does not repay rotating, and its coarser codes
+    verified_for_a_member: float = 16.0  # in the time that a search takes for one, beside its product
+
 
 TUNING = Tuning()
 

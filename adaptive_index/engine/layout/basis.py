@@ -25,7 +25,9 @@ def median_row(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def fit_basis(sample: np.ndarray, row_count: int, metric: Metric, rotation: str | None) -> Basis:
+def fit_basis(
+    sample: np.ndarray, row_count: int, metric: Metric, rotation: str | None, kept: tuple[float, float] = _SHARES_KEPT
+) -> Basis:
     """Choose a basis from a shuffled sample of finite rows."""
     d, inner_product = sample.shape[1], is_similarity(metric.kind)
     centre = median_row(sample, 256).astype(np.float64)
@@ -45,7 +47,7 @@ def fit_basis(sample: np.ndarray, row_count: int, metric: Metric, rotation: str 
         widest = np.argsort(-_lengths(shaped.T), kind="stable")[:ROUTING_COLUMNS].copy()
         return Basis(origin, scale, np.empty((0, 0), np.int32), d, np.arange(d), widest, inner_product)
     axes = _principal_axes(shaped)
-    columns, width = _useful_widths(shaped, axes)
+    columns, width = _useful_widths(shaped, axes, kept)
     matrix = np.zeros((padded(width), padded(d)), np.int16)
     matrix[:width, :d] = _stored_axes(axes[:, :width]).T
     widest = np.arange(min(columns, ROUTING_COLUMNS))
@@ -117,13 +119,13 @@ def _stored_axes(axes: np.ndarray) -> np.ndarray:
         shrink = 1 - 1.2 * stretch
 
 
-def _useful_widths(centred: np.ndarray, axes: np.ndarray) -> list[int]:
+def _useful_widths(centred: np.ndarray, axes: np.ndarray, kept: tuple[float, float]) -> list[int]:
     """Count the axes that tell neighbours apart. Variance would mislead: between far clusters it hides the rest."""
     few = centred[:128]
     distances = np.einsum("ij,ij->i", centred, centred) - 2 * few @ centred.T
     np.fill_diagonal(distances, np.inf)
     energy = ((few - centred[distances.argmin(axis=1)]) @ axes) ** 2
     shares = np.nansum(energy / energy.sum(axis=1, keepdims=True), axis=0).cumsum()
-    needed = np.searchsorted(shares, np.multiply(_SHARES_KEPT, shares[-1]), "right") + 1
+    needed = np.searchsorted(shares, np.multiply(kept, shares[-1]), "right") + 1
     columns, width = (min(padded(count), axes.shape[1]) for count in needed.tolist())
     return [columns if columns < _FEW_COLUMNS * width else width, width]

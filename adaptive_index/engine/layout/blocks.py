@@ -25,7 +25,7 @@ def fill_block(
 ) -> None:
     """Blocks share nothing, so threads may do this at once."""
     block = segment.blocks[number]
-    centre = segment.centres[number] = _trimmed_mean(basis, rows[:: 1 + len(rows) // _CENTRE_SAMPLE])
+    centre = segment.centres[number] = trimmed_mean(basis, rows[:: 1 + len(rows) // _CENTRE_SAMPLE])
     segment.rotated_centres[number] = rotated_precisely(basis, centre[None], basis.width)[0]
     offsets, squares = offsets_from(basis, rows, centre)
     block["centre_length"] = np.sqrt(np.square(centre, dtype=np.float64).sum())
@@ -57,7 +57,7 @@ def fill_block(
     _enter_box(segment, number, basis, found, 1.001 * moved.max() + geometry.allow.position * reach)
 
 
-def _trimmed_mean(basis: Basis, sample: np.ndarray) -> np.ndarray:
+def trimmed_mean(basis: Basis, sample: np.ndarray) -> np.ndarray:
     """Return a centre that outliers do not move, and that lies in the main cluster where there is one."""
     zero = np.zeros(len(basis.origin), np.float32)
     anchor = median_row(offsets_from(basis, sample[:: 1 + len(sample) // 15].copy(), zero)[0], 16)

@@ -82,7 +82,9 @@ def test_a_range_moves_its_hits_out_and_leaves_the_later_queries_if_theirs_do_no
         calls.settle(collector, query)
     assert collector.found.counters[[HITS, ANSWERED]].tolist() == [30 * answered, answered]
     assert len(calls.held(collector).rows) == 0
-    expected = [((query << ROW_BITS) + row, score) for query in range(answered) for score, row in enumerate(found.rows[:30])]
+    expected = [
+        ((query << ROW_BITS) + row, score) for query in range(answered) for score, row in enumerate(found.rows[:30])
+    ]
     assert sorted(collector.found.hits[: 30 * answered].tolist()) == sorted(expected)
 
 

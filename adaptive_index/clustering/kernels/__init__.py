@@ -1,0 +1,1 @@
+"""The compiled parts of k-means. docs/clustering.md derives their bounds."""
