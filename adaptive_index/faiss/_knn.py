@@ -17,14 +17,16 @@ from adaptive_index.flat.settings import Settings
 
 Answer = tuple[np.ndarray, np.ndarray]
 
+_NEIGHBOURS_FOR_A_TILE = 2**17
+
 
 def knn(xq: ArrayLike, xb: ArrayLike, k: int, metric: int = faiss.METRIC_L2, metric_arg: float = 0.0) -> Answer:
     """Search a plain array exactly, without copying it into an index.
 
     Args:
         xq: The queries, of shape (n, d).
-        xb: The rows to search, of shape (m, d). Rows of 8 or 16 bits, as in a memmap of float16 or bytes, are read a
-            tile at a time and never converted whole.
+        xb: The rows to search, of shape (m, d). Any array that can be sliced will do, such as a memmap or an h5py data
+            set. It is read where it lies, or a tile at a time, and never copied whole.
         k: How many neighbours to return for each query, at least 1.
         metric: A faiss metric number.
         metric_arg: The exponent of `METRIC_Lp`.
@@ -35,7 +37,7 @@ def knn(xq: ArrayLike, xb: ArrayLike, k: int, metric: int = faiss.METRIC_L2, met
     Raises:
         InputError: An argument has the wrong shape, type or value.
     """
-    queries, table, k = as_vectors(xq, None, "xq"), as_table(xb, None, "xb"), as_integer(k, "k", 1)
+    queries, table, k = as_vectors(xq, None, "xq"), _sliceable(xb), as_integer(k, "k", 1)
     d = table.shape[1]
     if queries.shape[1] != d:
         raise InputError(f"xq has {queries.shape[1]} columns, but xb has {d}")
@@ -46,22 +48,43 @@ def knn(xq: ArrayLike, xb: ArrayLike, k: int, metric: int = faiss.METRIC_L2, met
             return with_safe_openmp(swig.real.knn, queries, rows, k, metric, metric_arg)
         return engine.search(rows, queries, k, faiss.omp_get_max_threads(), rounded=rounded)
 
-    if table.itemsize > 2 or 0 in table.shape:
-        found = search(as_vectors(table, d, "xb"), rounded=True)
-    elif metric in KINDS and (rows := readable_in_place(table)) is not None:
+    # Each tile's answer must be merged, so a large answer takes larger tiles.
+    step = next(tiles(table), slice(0)).stop * max(1, len(queries) * k // _NEIGHBOURS_FOR_A_TILE)
+    # The engine could read float64 in place too, but an index rounds such rows to float32.
+    if metric in KINDS and (rows := readable_in_place(table)) is not None and rows.itemsize < 4:
         found = search(rows, rounded=True)
+    elif _needs_no_copy(table) or not 0 < step < table.shape[0]:
+        found = search(as_vectors(table[:], d, "xb"), rounded=True)
     else:
-        found = _search_in_tiles(lambda rows: search(rows, rounded=False), table, (len(queries), k), metric)
+        found = _search_in_tiles(lambda rows: search(rows, rounded=False), table, step, (len(queries), k), metric)
     return answered_in_kind(xq, found)
 
 
-def _search_in_tiles(search: Callable[[np.ndarray], Answer], table: Any, shape: tuple[int, int], metric: int) -> Answer:
-    """For rows that the engine cannot read where they lie, such as the columns of a mapped bvecs file."""
+def _sliceable(xb: Any) -> Any:
+    """Check the rows. Asked for an array, a data set on disk would load itself whole, so it is only ever sliced."""
+    shape = getattr(xb, "shape", ())
+    is_array = hasattr(xb, "dtype") and hasattr(xb, "__getitem__") and not hasattr(xb, "nnz")  # which sparse ones have
+    if isinstance(xb, np.ndarray) or not is_array or len(shape) != 2 or not all(isinstance(n, int) for n in shape):
+        return as_table(xb, None, "xb")
+    as_vectors(xb[:0], None, "xb")
+    return xb
+
+
+def _needs_no_copy(table: Any) -> bool:
+    if isinstance(table, np.ndarray):
+        return table.dtype == np.float32 and table.flags.c_contiguous
+    return str(table.dtype) == "torch.float32" and table.is_contiguous()
+
+
+def _search_in_tiles(
+    search: Callable[[np.ndarray], Answer], table: Any, step: int, shape: tuple[int, int], metric: int
+) -> Answer:
+    """For rows that the engine cannot read where they lie, such as float64 or some columns of a matrix."""
     from adaptive_index.datafiles import parts  # here, since it loads every file reader
 
     direction = Kind.INNER_PRODUCT if swig.real.is_similarity_metric(metric) else Kind.L2
     best = parts.nothing_yet(*shape, direction)
-    for tile in tiles(table):
-        scores, ids = search(as_vectors(table[tile], None, "xb"))
-        best = parts.merge(best, parts.Nearest(scores, np.where(ids < 0, -1, ids + tile.start)), direction)
+    for start in range(0, table.shape[0], step):
+        scores, ids = search(as_vectors(table[start : start + step], None, "xb"))
+        best = parts.merge(best, parts.Nearest(scores, np.where(ids < 0, -1, ids + start)), direction)
     return parts.rounded(best)
