@@ -34,7 +34,8 @@ def folder(tmp_path, monkeypatch):
     Path("notes.doc").write_text("hello")
 
 
-def test_compare_prints_a_table_shows_progress_and_writes_its_files(capsys):
+def test_compare_prints_a_table_shows_progress_and_writes_its_files(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     options = "-k 3 --metric IP --backends adaptive,faiss-panorama faiss-hnsw --repeats 2 --csv a.csv --plot a.png"
     assert main(f"compare base.fvecs --queries queries.npy {options}".split()) == 0
     out, err = capsys.readouterr()
@@ -118,7 +119,8 @@ def test_no_command_takes_a_damaged_index_file(capsys, part):
     assert not Path("out.npz").exists()
 
 
-def test_dedup_shows_progress_states_its_threshold_and_counts(capsys):
+def test_dedup_shows_progress_states_its_threshold_and_counts(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     np.save("a.npy", np.uint8([[0, 0], [9, 9], [3, 4], [9, 9]]))
     assert main(["dedup", "a.npy", "--max-distance", "5", "-o", "out.csv"]) == 0
     out, err = capsys.readouterr()
