@@ -4,7 +4,6 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,14 +11,14 @@ import faiss
 from tqdm import tqdm
 
 from adaptive_index import __version__, hooks
-from adaptive_index.datafiles import FORMATS, FileOptions
-from adaptive_index.datafiles.answers import HDF5_WORDS
+from adaptive_index.datafiles import FORMATS, FileOptions, files_of
 from adaptive_index.datafiles.metrics import METRICS
 from adaptive_index.engine import OrderingError, compile_kernels
 from adaptive_index.engine.kernels.groups import ALL_KERNELS
 from adaptive_index.engine.runtime import cache as kernel_cache
 from adaptive_index.faiss._running import run_patched
 from adaptive_index.harness import chart, comparison, datasets, report
+from adaptive_index.harness.answers import HDF5_WORDS, VIBE_NEIGHBOURS
 from adaptive_index.harness.blas import restart_with_best_blas
 from adaptive_index.harness.diagnosis import diagnose
 from adaptive_index.harness.duplicates import write_duplicates
@@ -30,9 +29,7 @@ from adaptive_index.harness.workload import load_workload
 
 __all__ = ["main"]
 
-_FILES = (
-    "one or more files of vectors: a faiss flat index, a .bin, a folder of .npy files, or any kind that --format lists"
-)
+_FILES = "one or more files of vectors or folders of them: a faiss flat index, or any kind that --format lists"
 _DATA = f"a built-in set ({', '.join(datasets.NAMES)}), or {_FILES}"
 _ROTATIONS = {"auto": "auto", "pca": "pca", "none": None}
 _USUAL_K = 10
@@ -83,13 +80,13 @@ def _run(words: list[str], may_restart: bool) -> int:
 
 
 def _file_options(options: argparse.Namespace) -> FileOptions:
-    return FileOptions(options.format, options.array, options.query_array, options.header, options.decimal)
+    return FileOptions(options.format, options.array, options.query_array, options.header, options.decimal, options.ids)
 
 
 def _compare(options: argparse.Namespace) -> None:
     inputs = [Path(source) for source in (*options.data, options.queries) if isinstance(source, str)]
     for output in filter(None, (options.csv, options.plot)):
-        _require_writable(output, inputs)
+        _require_writable(output, inputs, options.format)
     if options.csv and options.plot and options.csv.resolve() == options.plot.resolve():
         raise ValueError(f"{options.plot}: the picture would replace the table")
     if options.jobs:
@@ -97,7 +94,8 @@ def _compare(options: argparse.Namespace) -> None:
         return
     figure = chart.blank_figure(options.plot) if options.plot else None
     names = ("metric", "backends", "orderings", "sweep", "threads", "repeats")
-    settings = {name: getattr(options, name) for name in names} | asdict(_file_options(options))
+    file_names = ("format", "array", "query_array", "header", "decimal")
+    settings = {name: getattr(options, name) for name in (*names, *file_names)}
     settings["k"] = options.k or _USUAL_K
     settings["rotation"] = _ROTATIONS[options.rotation]
     table = comparison.compare(options.data, options.queries, progress=True, **settings)
@@ -120,24 +118,25 @@ def _compare_jobs(options: argparse.Namespace) -> None:
 
 
 def _search(options: argparse.Namespace) -> None:
-    _require_writable(options.output, [*options.base, options.queries])
+    _require_writable(options.output, [*options.base, options.queries], options.format)
+    k = options.k or (VIBE_NEIGHBOURS if options.hdf5_for == "vibe" else _USUAL_K)
     with held_to(options.threads):
         rows, queries = write_ground_truth(
             options.base,
             options.queries,
             options.output,
-            options.k,
+            k,
             options.metric,
             options.chunk_rows,
             _file_options(options),
             options.hdf5_for,
             _say,
         )
-    print(f"Wrote the {options.k:,} nearest of {rows:,} rows for {queries:,} queries to {options.output}")
+    print(f"Wrote the {k:,} nearest of {rows:,} rows for {queries:,} queries to {options.output}")
 
 
 def _dedup(options: argparse.Namespace) -> None:
-    _require_writable(options.output, options.files)
+    _require_writable(options.output, options.files, options.format)
     with held_to(options.threads):
         rows, duplicates = write_duplicates(
             options.files,
@@ -182,11 +181,12 @@ def _plugins(options: argparse.Namespace) -> None:
                 print(f"  {kind}: {', '.join(names)}")
 
 
-def _require_writable(output: Path, inputs: list[Path]) -> None:
+def _require_writable(output: Path, inputs: list[Path], format: str | None) -> None:
     """Fail before the work, which may take hours."""
     if output.is_dir() or not output.parent.is_dir():
         raise ValueError(f"{output}: the output must be a file in a folder that exists")
-    if output.exists() and any(source.exists() and output.samefile(source) for source in inputs):
+    files = (file for source in inputs if source.exists() for file in files_of(source, format))
+    if output.exists() and any(map(output.samefile, files)):
         raise ValueError(f"{output}: the output would replace an input")
 
 
@@ -215,7 +215,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Callable[..., object]:
         subparser = commands.add_parser(name, help=summary, description=summary)
-        subparser.set_defaults(run=run, query_array=None)
+        subparser.set_defaults(run=run, query_array=None, ids=None)
         return subparser.add_argument
 
     def neighbours(add: Callable[..., object], default: int | None = _USUAL_K) -> None:
@@ -233,6 +233,9 @@ def _parser() -> argparse.ArgumentParser:
         add("--header", action=argparse.BooleanOptionalAction, help="whether each table starts with a header")
         add("--decimal", choices=(".", ","), metavar="MARK", help="the tables' decimal mark: a point or a comma")
         add("--metric", choices=METRICS, type=str.lower, help="default: the one that the file names, or else l2")
+
+    def own_ids(add: Callable[..., object]) -> None:
+        add("--ids", metavar="COLUMN", help="answer with this column's or array's values in place of row numbers")
 
     def sampled_queries(add: Callable[..., object]) -> None:
         meaning = "a file of queries, or how many to use (default: up to 1000, the data's own or held out)"
@@ -258,24 +261,28 @@ def _parser() -> argparse.ArgumentParser:
     add = command("search", _search, "write the exact neighbours of each query, for a base of any size")
     add("base", nargs="+", type=Path, metavar="BASE", help=_FILES)
     add("queries", type=Path, metavar="QUERIES", help="one such file; may be BASE, if that holds queries too")
-    outputs = ".npz, .ivecs (ids only), .bin or .ibin (big-ann-benchmarks), or .hdf5 (ann-benchmarks, VIBE)"
+    outputs = (
+        ".csv, .parquet, .npz, .ivecs (ids only), .bin or .ibin (big-ann-benchmarks), or .hdf5 (ann-benchmarks, VIBE)"
+    )
     add("-o", "--output", type=Path, required=True, metavar="OUT", help=outputs)
     files(add)
-    neighbours(add)
+    own_ids(add)
+    neighbours(add, default=None)
     all_threads(add)
     add("--chunk-rows", type=_positive, metavar="N", help="rows in memory at once (default: 32 million values)")
-    suites = "the suite that will load an .hdf5 output (default: ann-benchmarks, or vibe under ip)"
+    suites = "the suite that will load an .hdf5 output (default: ann-benchmarks, or vibe under ip); vibe makes k 100"
     add("--hdf5-for", choices=HDF5_WORDS, type=str.lower, help=suites)
 
     add = command("dedup", _dedup, "find the rows that repeat an earlier row, exactly or nearly")
     add("files", nargs="+", type=Path, metavar="FILE", help=_FILES)
-    columns = ".csv or .npz, with each row's id, whether to keep it, and the kept row that it repeats"
+    columns = ".csv, .parquet or .npz, with each row's id, whether to keep it, and the kept row that it repeats"
     add("-o", "--output", type=Path, required=True, metavar="OUT", help=columns)
     distance = "under l2: the greatest Euclidean distance, not squared, of a duplicate (default: 0, exact copies)"
     add("--max-distance", type=float, metavar="D", help=distance)
     similarity = "under cosine or ip: the least cosine or inner product of a duplicate, such as 0.95"
     add("--min-similarity", type=float, metavar="S", help=similarity)
     files(add, has_queries=False)
+    own_ids(add)
     all_threads(add)
 
     add = command("diagnose", _diagnose, "measure how well your vectors prune, and the gain to expect on them")

@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, count, pairwise, repeat
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adaptive_index.datafiles import FileOptions, open_vectors
+from adaptive_index.datafiles import FORMATS, FileOptions, files_of
 from adaptive_index.datafiles.contents import Stamp, stamp
+from adaptive_index.datafiles.folders import warn_of_shell_order
+from adaptive_index.datafiles.opening import open_file
 from adaptive_index.datafiles.parts import Nearest, Part, merge, nothing_yet, rounded
 from adaptive_index.engine import BFLOAT16, STORED_TYPES, Kind
 from adaptive_index.flat.inputs import as_integer, as_vectors
@@ -42,9 +44,9 @@ class ShardedIndex:
 
     Args:
         client: A `dask.distributed.Client`.
-        vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files that the workers can read.
-            Ids count the rows from 0, through the files in the order given. A file's own ids, metric, queries and
-            L2norm are not used.
+        vectors: A 2-D Dask array, with one shard for each chunk of rows, or vector files or folders of them that the
+            workers can read. Ids count the rows from 0, through the files in the order given. A file's own ids, metric,
+            queries and L2norm are not used.
         metric: METRIC_L2 or METRIC_INNER_PRODUCT.
         shard_rows: A file with more rows than this is cut into equal shards. An index file that stays whole keeps
             the layout that was saved in it, if that is for the same metric. A text file is parsed again for each shard.
@@ -143,16 +145,27 @@ class ShardedIndex:
     def _from_files(self, paths: list[str], options: FileOptions, shard_rows: int) -> tuple[list[str], list[Future]]:
         if not paths:
             raise ValueError("the list of files is empty")
-        files = dict(_results(paths, self._client.map(_describe, paths, options=options, pure=False)))
+        if options.format not in (None, *FORMATS):
+            raise ValueError(f"unknown format {options.format!r}; the known ones are {', '.join(FORMATS)}")
+        warn_of_shell_order(paths)
+        found = [str(file) for files in self._on_workers(files_of, paths, format=options.format) for file in files]
+        # A table without rows does not show its width.
+        if not (files := [file for file in self._on_workers(_describe, found, options=options) if file.d]):
+            raise ShardError(f"{paths[0]} holds no vectors")
         names, shards, keys = [], [], _keys("shard")
-        for file in (files[i] for i in range(len(paths))):
+        for file in files:
             if file.d != files[0].d:
-                raise ShardError(f"{file.path} has {file.d} dimensions, but {paths[0]} has {files[0].d}")
+                raise ShardError(f"{file.path} has {file.d} dimensions, but {files[0].path} has {files[0].d}")
             cuts = max(1, -(-file.n // shard_rows))
             for start, stop in pairwise(file.n * i // cuts for i in range(cuts + 1)):
                 names.append(f"rows {start}:{stop} of {file.path}")
                 shards.append(self._client.submit(_shard_of_file, file, start, stop, self._kind, key=next(keys)))
         return names, shards
+
+    def _on_workers(self, job: Callable[..., Any], paths: list[str], **arguments: Any) -> list[Any]:
+        """The client need not see the files."""
+        results = dict(_results(paths, self._client.map(job, paths, pure=False, **arguments)))
+        return [results[i] for i in range(len(paths))]
 
 
 def _keys(job: str) -> Iterator[tuple[str, int]]:
@@ -220,13 +233,13 @@ class _Shard:
 def _describe(path: str, options: FileOptions) -> _File:
     """Opening verifies the file's checksum, once for all its shards."""
     verified = stamp(path)
-    with open_vectors(path, options) as vectors:
+    with open_file(path, options) as vectors:
         return _File(path, options, len(vectors.base), vectors.base.shape[1], verified)
 
 
 def _shard_of_file(file: _File, start: int, stop: int, kind: Kind) -> _Shard:
     file.require_unchanged()
-    with open_vectors(file.path, file.options, file.stamp) as vectors:
+    with open_file(file.path, file.options, again=True) as vectors:
         # Both ways make a copy, or the shard would follow the mapped file.
         if stop - start == file.n and vectors.layouts and vectors.layouts[0].kind == kind:
             part = Part.saved(vectors.layouts[0], mapped=False)

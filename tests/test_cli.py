@@ -1,7 +1,10 @@
+import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,6 +30,8 @@ def folder(tmp_path, monkeypatch):
     np.save("none.npy", QUERIES[:0])
     Path("cut.fvecs").write_bytes(Path("base.fvecs").read_bytes()[:-1])
     Path("xy.csv").write_text("x,y\n1,2\n")
+    Path("named.csv").write_text("name,x,y\na,1,2\n")
+    Path("header.csv").write_text("id,x,y\n")
     Path("yx.csv").write_text("y,x\n2,1\n")
     Path("years.csv").write_text("2019,2020\n1,2\n")
     Path("plain.csv").write_text("3,4\n5,6\n")
@@ -81,7 +86,7 @@ def test_a_sweep_brings_its_own_backends_and_the_file_options_reach_compare(caps
 def test_a_warning_is_one_line_and_comes_once(capsys):
     Path("a.csv").write_text("id,x\n7,9\n8,1\n")
     assert main(["search", "a.csv", "a.csv", "-o", "out.npz"]) == 0
-    assert capsys.readouterr().err.count("adaptive-index: warning: a.csv: left out the columns ['id']") == 1
+    assert capsys.readouterr().err.count("adaptive-index: warning: left out the columns ['id']") == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*left out")
@@ -131,6 +136,62 @@ def test_dedup_shows_progress_states_its_threshold_and_counts(capsys, monkeypatc
     ]
     assert "comparing" in err
     assert Path("out.csv").read_text().split() == ["id,keep,repeats", "0,True,0", "1,True,1", "2,False,0", "3,False,1"]
+
+
+IDS = {
+    "numbers": [2**53 + 1, -5, 2**63 - 1, 0],
+    "unsigned": [2**64 - 1, 5, 2**63 + 1, 0],
+    "text": ["007", 'é, "a"', "1e5", "NA"],
+}
+READ_BACK = {"csv": partial(pd.read_csv, dtype={"id": str, "query": str, "repeats": str}, keep_default_na=False)}
+
+
+@pytest.mark.parametrize("out", ["csv", "parquet"])
+@pytest.mark.parametrize("kind", IDS)
+def test_search_and_dedup_answer_a_folder_of_shards_with_its_own_ids(kind, out):
+    ids, rows = IDS[kind], BASE[[0, 1, 0, 2]]
+    Path("shards").mkdir()
+    for number, span in ((2, slice(2)), (10, slice(2, 4))):
+        pd.DataFrame({"key": ids[span], "v": list(rows[span])}).to_parquet(f"shards/part-{number}.parquet")
+    pd.DataFrame({"key": ["q1", "q2"], "v": list(QUERIES[:2])}).to_parquet("q.parquet")
+    assert main(f"search shards q.parquet --ids key -k 5 -o near.{out}".split()) == 0
+    assert main(f"dedup shards --ids key -o same.{out}".split()) == 0
+
+    near, same = (READ_BACK.get(out, pd.read_parquet)(f"{name}.{out}") for name in ("near", "same"))
+    ids, (distances, numbers) = list(map(str, ids)) if out == "csv" else ids, oracle.search(rows, QUERIES[:2], 4)
+    assert near.columns.tolist() == ["query", "rank", "id", "distance"]
+    assert near[["query", "rank"]].values.tolist() == [[query, rank] for query in ("q1", "q2") for rank in (1, 2, 3, 4)]
+    assert near["id"].tolist() == [ids[number] for number in numbers.ravel()]
+    np.testing.assert_array_equal(np.float32(near["distance"]), distances.ravel())
+    assert (same["id"].tolist(), same["repeats"].tolist()) == (ids, [ids[0], ids[1], ids[0], ids[3]])
+
+
+def test_text_ids_stay_text_in_a_csv_and_exact_in_an_npz():
+    np.savez("a.npz", rows=[[0.0], [1], [2]], names=["=1+1", "a\r=b", "007"])
+    np.save("q.npy", [0.0])
+    for out in ("out.csv", "out.npz"):
+        assert main(f"search a.npz q.npy --ids names -k 4 -o {out}".split()) == 0
+    lines = Path("out.csv").read_bytes().decode().split(os.linesep)
+    assert lines[1:] == ['0,1,"\'=1+1",0.0', '0,2,"a\r=b",1.0', '0,3,"007",4.0', ""]
+    with np.load("out.npz") as out:
+        assert out["ids"].tolist() == [["=1+1", "a\r=b", "007", ""]]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_query_with_nan_is_named_by_its_id_and_gets_no_line(capsys):
+    Path("a.csv").write_text("id,x,y\n7,nan,1\n8,1,1\n")
+    assert main(["search", "xy.csv", "a.csv", "-o", "out.csv"]) == 0
+    assert Path("out.csv").read_text().split() == ["query,rank,id,distance", "1,1,0,1.0"]
+    assert "a.csv: 1 of 2 queries hold NaN" in capsys.readouterr().err
+    assert main(["search", "a.csv", "xy.csv", "--ids", "id", "-o", "out.ivecs", "-k", "2"]) == 0
+    assert ivecs_read("out.ivecs").tolist() == [[8, -1]]
+    assert capsys.readouterr().err.endswith("the first is row 0, with id 7\n")
+
+
+def test_vibe_gets_a_hundred_neighbours_unasked():
+    assert main(["search", "both.npz", "both.npz", "-o", "a.h5", "--hdf5-for", "vibe"]) == 0
+    with h5py.File("a.h5") as file:
+        np.testing.assert_array_equal(file["neighbors"], oracle.search(BASE, QUERIES, 100)[1])
 
 
 def test_version_prints_the_installed_one(capsys):
@@ -205,7 +266,14 @@ def test_plugins_lists_origins_offers_and_failures():
         ("search both.npz narrow.npy -o out.npz", "queries have 3 dimensions, but the base has 8"),
         ("search none.npy queries.npy -o out.npz", "none.npy: the file holds no vectors"),
         ("search both.npz both.npz -o both.npz", "would replace an input"),
-        ("search both.npz both.npz -o out.csv", "must end in one of .npz, .ivecs"),
+        ("search both.npz both.npz -o out.txt", "must end in one of .npz, .csv, .parquet, .ivecs"),
+        ("search both.npz both.npz -o a.h5 --hdf5-for vibe -k 10", "needs -k 100 or more"),
+        ("search named.csv xy.csv -o out.ivecs --ids name", "ids that are text do not fit .ivecs; write one of .npz"),
+        ("search named.csv xy.csv -o out.h5 --ids name", "take only row numbers"),
+        ("search named.csv xy.csv -o out.csv --ids nam", "no array or column 'nam'; found 'name', 'x', 'y'"),
+        ("search base.fvecs queries.npy -o out.csv --ids id", "no array or column 'id'"),
+        ("search header.csv xy.csv -o out.csv", "header.csv: the file holds no vectors"),
+        ("dedup . --format csv -o xy.csv", "would replace an input"),
         ("search both.npz both.npz -o out.npz -k 99999999999999", "allocate"),
     ],
 )

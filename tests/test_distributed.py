@@ -178,8 +178,17 @@ def test_the_options_of_a_table_reach_the_workers(client, tmp_path):
     np.testing.assert_equal(index.search([[1250, 981]], 1), ([[1]], [[0]]))
 
 
+def test_a_folder_gives_its_shards_in_the_order_of_their_numbers(client, tmp_path):
+    for number, rows in ((1, ROWS[:0]), (2, ROWS[:50]), (10, ROWS[50:200])):
+        np.savetxt(tmp_path / f"part-{number}.csv", rows, header="a b c d e f", comments="")
+    (tmp_path / "_SUCCESS").touch()
+    np.testing.assert_equal(ShardedIndex(client, tmp_path).search(QUERIES, 9), oracle.search(ROWS[:200], QUERIES, 9))
+    with pytest.warns(UserWarning, match=r"part-10\.csv comes before .*part-2\.csv"):
+        ShardedIndex(client, sorted(tmp_path.glob("*.csv")))
+
+
 def test_the_client_never_opens_the_files(client, files, monkeypatch):
-    monkeypatch.setattr("adaptive_index.distributed.open_vectors", None)  # in this process only
+    monkeypatch.setattr("adaptive_index.distributed.open_file", None)  # in this process only
     assert ShardedIndex(client, files).ntotal == len(ROWS)
 
 
@@ -295,6 +304,7 @@ def test_bad_arguments_get_their_cause(client, files):
         (lambda: index.search(QUERIES, 1, timeout=0), "timeout must be"),
         (lambda: index.search(QUERIES, 1, timeout="5s"), "timeout must be"),
         (lambda: ShardedIndex(client, []), "empty"),
+        (lambda: ShardedIndex(client, files, format="bytes"), "unknown format"),
         (lambda: ShardedIndex(client, da.zeros(5)), "2-D"),
         (lambda: ShardedIndex(client, files, "cosine"), "METRIC_L2 or METRIC_INNER_PRODUCT"),
     ):

@@ -3,12 +3,13 @@
 import math
 import zipfile
 from functools import cache, partial
+from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 
-from adaptive_index.datafiles.contents import Contents, Request, StoredArray, library, require_size
+from adaptive_index.datafiles.contents import Contents, Request, StoredArray, blaming, library, require_size
 
 _READ_BYTES = 1 << 18
 
@@ -78,22 +79,33 @@ def read_hdf5(request: Request) -> Contents:
     file = request.handles.enter_context(h5py.File(request.path, "r"))
     items = dict(file.items())  # links to other files too, which a visit leaves out
     file.visititems(items.__setitem__)
+    if (lost := [name for name, item in items.items() if item is None]) and request.name_among(items) in (None, *lost):
+        raise ValueError(f"{lost[0]!r} is a link to a file or a data set that is missing")
     metric = np.asarray(file.attrs.get("distance", "")).astype(str).item()  # some writers make bytes, or an array
-    arrays = {name: _data_set(name, item) for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    sets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+    arrays = {name: StoredArray.slicing(data, verify=partial(_require_written, data)) for name, data in sets.items()}
     return Contents(arrays, metric.lower() or None)
 
 
-def _data_set(name: str, data: Any) -> StoredArray:
-    @cache
-    def written() -> Any:
-        """HDF5 returns zeros for the parts of a data set that a writer declared and never reached."""
-        if data.chunks:
-            declared = math.prod(-(-size // chunk) for size, chunk in zip(data.shape, data.chunks, strict=True))
-            is_whole = data.id.get_num_chunks() >= declared
-        else:
-            is_whole = data.is_virtual or data.id.get_storage_size() > 0
-        if not is_whole:
-            raise ValueError(f"{name!r} is declared with shape {data.shape}, but was not written in full")
-        return data
-
-    return StoredArray(data.shape or (), data.dtype, lambda start, stop: written()[start:stop])
+def _require_written(data: Any) -> None:
+    """HDF5 returns zeros for the parts of a data set that a writer never reached, or whose source is missing."""
+    if data.is_virtual:
+        for _, file_name, name, _ in (sources := data.virtual_sources()):
+            here = Path(data.file.filename)
+            places = (
+                [here]
+                if file_name == "."
+                else [here.parent / file_name, Path(file_name), here.with_name(Path(file_name).name)]
+            )
+            if not (path := next(filter(Path.exists, places), None)):
+                raise ValueError(f"{data.name!r} takes rows from {file_name}, which is missing")
+            with type(data.file)(path, "r") as file, blaming(str(path)):
+                _require_written(file[name])
+        is_whole = sum(source.vspace.get_select_npoints() for source in sources) >= data.size
+    elif data.chunks:
+        declared = math.prod(-(-size // chunk) for size, chunk in zip(data.shape, data.chunks, strict=True))
+        is_whole = data.id.get_num_chunks() >= declared
+    else:
+        is_whole = data.id.get_storage_size() > 0
+    if data.size and not is_whole:
+        raise ValueError(f"{data.name!r} is declared with shape {data.shape}, but was not written in full")

@@ -1,132 +1,62 @@
-"""Which columns of a table are the vector.
-
-It is the one column of lists, or else all columns of numbers but ids and labels. Where that leaves a doubt the table is
-refused, with the option that settles it.
-"""
+"""Which columns of a table are the vector, whatever its format: the one column of lists, or else all columns of numbers
+but ids and labels. Where that leaves a doubt the table is refused, with the option that settles it."""
 
 import re
+import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import groupby, pairwise
+from itertools import groupby
 from shlex import quote
+from typing import Any
 
-from adaptive_index.datafiles.cells import Holds, holds, is_number, items_of, most_hold
+import numpy as np
+
+from adaptive_index.datafiles.cells import Holds, holds, items_of, most_hold, text_of, whole_numbers
 from adaptive_index.datafiles.contents import listed
-from adaptive_index.datafiles.text import Line, is_float, is_integer
 
-# pandas leaves its index unnamed. The last form is that of movieId.
-_LABEL = re.compile(r"(?i:(.*[_ ])?(id|idx|index|label|class|target)|unnamed: \d+|)|.*[a-z](Id|ID|Index|Label|Class)")
+# pandas leaves its index unnamed, or calls it "Unnamed: 0" or "__index_level_0__". The last form is that of movieId.
+LABEL = re.compile(
+    r"(?i:(.*[_ .])?(idx?|index|label|class|target)|unnamed: \d+|__index.*|)|.*[a-z](I[dD]|Index|Label|Class)"
+)
+FEWEST_IN_A_PATTERN = 8  # so many values are no coincidence
+_EMBEDDING = re.compile(r"((?i:(?<![a-z])(emb|embed|embedding|vec|vector))|Embedding|Vector)s?[_ ]?\d*(\.|$)")
+_PRINTED_NUMBERS = re.compile(r"[\[{]\s*-?\d|\d\.\d[\de+-]*[,;|\s]+-?\d+\.\d")
+_ENCODED = re.compile(r"b['\"].{130,}|[\w+/\\=-]{130,}")  # bytes, base64 or hex, and longer than a checksum
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
-YEARS = range(1900, 2100)
-_FEWEST_TO_COUNT = 8  # so many values that count up by one are names or ids, and no coincidence
+_WIDE = 16  # a shorter list may well be a span, a box or a place
 
 
-@dataclass(frozen=True, eq=False)
 class Column:
-    position: int
-    name: str  # in a file without a header, its number from 1
-    holds: Holds
-    sample: Sequence[str]
+    """A column as its first cells show it. In a file without a header, its name is its number from 1."""
+
+    def __init__(self, position: int, name: str, cells: Iterable[Any]) -> None:
+        self.position, self.name, self.sample = position, name, [cell for cell in cells if cell is not None]
+        self.holds = most_hold(self.sample)
+        self.example = next((cell for cell in self.sample if holds(cell) == self.holds), None)
+        self.width, self.is_called_embedding = len(items_of(self.example)), bool(_EMBEDDING.search(name))
+
+    def may_hide_vectors(self) -> bool:
+        """Whether its name or its cells suggest vectors, in a form that the rule cannot read."""
+        if self.holds in (Holds.NUMBERS, Holds.LISTS):
+            return False
+        is_encoded = _ENCODED.fullmatch(text := text_of(self.example)) and len(set(map(len, self.sample))) == 1
+        return bool(
+            self.is_called_embedding or is_encoded or (self.holds != Holds.TEXT and _PRINTED_NUMBERS.search(text))
+        )
 
 
-def has_header(sample: Sequence[Line]) -> bool:
-    """A header has names where the other lines have numbers or lists, or it numbers the columns as pandas does."""
-    line, first = sample[0][0], [cell.strip() for cell in sample[0][1]]
-    below = [_cells_at(position, sample[1:]) for position in range(len(first))]
-    kinds = list(map(most_hold, below))
-    if Holds.LISTS in kinds:
-        cell = first[kinds.index(Holds.LISTS)]
-        return holds(cell) in (Holds.TEXT, Holds.NUMBERS) and "[" not in cell
-    numeric = [position for position, kind in enumerate(kinds) if kind in (Holds.NUMBERS, Holds.FIGURES)]
-    numbered = [position for position in numeric if is_number(first[position])]
-    if not numbered:
-        return any(first[position] for position in numeric)
-
-    numbers = _whole_numbers([first[position] for position in numbered])
-    is_labelled = any(_LABEL.fullmatch(cell) for cell in first if cell) or (0 in numeric and not first[0])
-    has_names = len(numbers) > 1 and any(holds(first[position]) == Holds.TEXT for position in numeric)
-    are_years = len(set(numbers)) > 1 and all(number in YEARS for number in numbers)
-    is_count = _counts_up(numbers) and numbers[0] in (0, 1)
-    if (is_count or are_years) and (is_labelled or has_names):
-        return True
-    if is_count and numbers[0] == 1 and len(numbers) < _FEWEST_TO_COUNT:
-        return False
-    above_fractions = not any(is_integer(below[position][0]) for position in numbered)
-    if is_count and above_fractions:
-        return True
-    rises = len(numbers) > 2 and all(low < high for low, high in pairwise(numbers))
-    # A spreadsheet gives a header the format of its column, as in 0.00,1.00,2.00.
-    is_formatted_count = len(numbered) > 2 and _floats(first[p] for p in numbered) == list(range(len(numbered)))
-    has_fractions = any(value % 1 for value in _floats(below[position][0] for position in numbered))
-    if is_count or are_years or (rises and above_fractions) or (is_formatted_count and has_fractions):
-        raise ValueError(f"line {line} ({listed(first)}) could be a header or a vector; give --header or --no-header")
-    return False
-
-
-def columns_of(header: Sequence[str] | None, rows: Sequence[Line]) -> list[Column]:
-    """Tell from the first rows what each column holds. Spreadsheets save blank columns, which do not count."""
-    columns = []
-    for position, name in enumerate(map(str.strip, header or [""] * len(rows[0][1]))):
-        cells = _cells_at(position, rows)
-        if name or any(map(str.strip, cells)):
-            is_pandas_index = header is not None and position == 0
-            columns.append(
-                Column(position, name or ("" if is_pandas_index else str(position + 1)), most_hold(cells), cells)
-            )
-    return columns
-
-
-def named(columns: Sequence[Column], names: str) -> list[Column]:
+def named(columns: Sequence[Column], given: str) -> list[Column]:
     """Return the columns that names, patterns and ranges between commas pick, or none if one of them picks nothing."""
-    if exact := [column for column in columns if column.name == names]:
-        return exact
-    picks = [_picked(columns, part.strip()) for part in names.split(",")]
+    columns, names = [c for c in columns if c.name], [c.name for c in columns if c.name]
+
+    def picked(part: str) -> Sequence[Column]:
+        first, _, last = part.partition(":")
+        if part not in names and first in names and last in names:
+            return columns[names.index(first) : names.index(last) + 1]
+        return [c for c in columns if c.name == part or (fnmatchcase(c.name, part) and c.holds != Holds.NOTHING)]
+
+    picks = [picked(given)] if given in names else [picked(part.strip()) for part in given.split(",")]
     return sorted(set().union(*picks), key=lambda column: column.position) if all(picks) else []
-
-
-def _picked(columns: Sequence[Column], part: str) -> Sequence[Column]:
-    names, (first, _, last) = [column.name for column in columns], part.partition(":")
-    if part not in names and first in names and last and last in names:
-        return columns[names.index(first) : names.index(last) + 1]
-    filled = [column for column in columns if column.holds != Holds.NOTHING]
-    return [column for column in filled if column.name == part or fnmatchcase(column.name, part)]
-
-
-def vector_columns(columns: Sequence[Column], has_names: bool) -> list[Column]:
-    """Apply the rule, and raise ValueError if it leaves a doubt."""
-
-    def doubt(cause: str, *choices: Sequence[Column]) -> ValueError:
-        options = " or ".join(f"--array {quote(spans(choice))}" for choice in choices if choice)
-        return ValueError(f"{cause}. The columns are {listed([column.name for column in columns])}; give {options}")
-
-    def holding(kind: Holds) -> list[Column]:
-        return [column for column in columns if column.holds == kind and not _LABEL.fullmatch(column.name)]
-
-    lists = [column for column in columns if column.holds == Holds.LISTS]
-    numbers, figures = holding(Holds.NUMBERS), holding(Holds.FIGURES)
-    series = _series([c for c in columns if not _LABEL.fullmatch(c.name)]) if has_names else []
-    if len(lists) > 1:
-        raise doubt("several columns hold lists", *([column] for column in lists))
-    if lists and len(series) > max(len(items_of(cell) or ()) for cell in lists[0].sample):
-        raise doubt(f"{lists[0].name!r} holds lists, but there are more numbered columns", lists, series)
-    if lists:
-        return lists
-    if figures:
-        cell = next(cell for cell in figures[0].sample if holds(cell) == Holds.FIGURES)
-        cause = f"column {figures[0].name!r} has {cell[:40]!r}, which is neither a number nor a list in brackets"
-        raise doubt(cause, figures[:1], numbers)
-    if not numbers:
-        found = listed([column.name for column in columns])
-        raise ValueError(f"no column but ids and labels holds numbers; found {found}, and expected one vector a line")
-    if series and series != numbers:
-        raise doubt("the numbered columns are not all of those that hold numbers", series, numbers)
-    leading = _whole_numbers(numbers[0].sample)
-    if len(numbers) > 1 and not series and len(leading) >= _FEWEST_TO_COUNT and _counts_up(leading):
-        raise doubt(f"column {numbers[0].name!r} counts the rows, as ids do", numbers[1:], numbers)
-    if len(numbers) == 1 and leading and holding(Holds.TEXT):
-        raise doubt(f"only {numbers[0].name!r} holds numbers, and they could be counts or ids", numbers)
-    return numbers
 
 
 def spans(columns: Sequence[Column]) -> str:
@@ -136,36 +66,74 @@ def spans(columns: Sequence[Column]) -> str:
     return ",".join(f"{run[0]}:{run[-1]}" if len(run) > 2 else ",".join(run) for run in names)
 
 
-def _series(columns: Sequence[Column]) -> list[Column]:
-    """Return the longest set of columns of numbers whose names differ only in a number that counts, as in emb_0, emb_1.
+def vector_columns(columns: Sequence[Column], has_names: bool, option: str) -> list[Column]:
+    """Apply the rule. Raise ValueError if it leaves a doubt, and warn of what it passes over."""
+    names = listed([column.name for column in columns])
 
-    Any other column with such a name belongs to it, whatever it holds.
-    """
-    by_stem: dict[str, dict[Column, int]] = {}
+    def doubt(cause: str, *choices: Sequence[Column]) -> ValueError:
+        options = " or ".join(f"{option} {quote(spans(choice))}" for choice in choices if choice)
+        return ValueError(f"{cause}. The columns are {names}; give {options}")
+
+    unlabelled = [column for column in columns if not LABEL.fullmatch(column.name)]
+    numbers, figures = ([c for c in unlabelled if c.holds == kind] for kind in (Holds.NUMBERS, Holds.FIGURES))
+    lists, series = _rival_lists(columns), _series(unlabelled) if has_names else []
+    chosen, hiding = lists or numbers, [c for c in unlabelled if c.may_hide_vectors() and c not in series]
+    if len(lists) > 1:
+        raise doubt("several columns hold lists", *([column] for column in lists))
+    if lists and len(series) > lists[0].width:
+        raise doubt(f"{lists[0].name!r} holds lists, but there are more numbered columns", lists, series)
+    is_wide = lists and lists[0].width >= _WIDE and not any(column.is_called_embedding for column in hiding)
+    is_sure = is_wide or any(column.is_called_embedding for column in chosen)
+    if unread := next(iter(([] if lists else figures) + ([] if is_sure else hiding)), None):
+        cause = f"column {unread.name!r} has {text_of(unread.example)[:40]!r}, which is neither a number nor a list"
+        raise doubt(cause, [unread] if unread.holds == Holds.FIGURES or not chosen else [], chosen)
+    if not chosen:
+        raise ValueError(f"no column but ids and labels holds numbers or lists of them; found {names}")
+    if not lists and series and series != numbers:
+        raise doubt("the numbered columns are not all of those that hold numbers", series, numbers)
+    if not lists and not series and (ids := _likely_ids(numbers, has_names, len(unlabelled) > len(numbers))):
+        raise doubt(f"column {ids.name!r} could hold ids or counts", [c for c in numbers if c is not ids], numbers)
+    rivals = [c for c in columns if c.holds in (Holds.LISTS, Holds.NOTHING) or c in hiding] if lists else columns
+    if left_out := [column.name for column in rivals if column.name and column not in chosen]:
+        warnings.warn(f"left out the columns [{listed(left_out)}]; --array chooses others", stacklevel=2)
+    return chosen
+
+
+def in_counting_order(chosen: list[Column]) -> list[Column]:
+    """A writer that sorts names puts emb_10 before emb_2."""
+    numbers = {int(parts[2]): column for column in _series(chosen) if (parts := _NUMBERED.fullmatch(column.name))}
+    is_count = sorted(numbers) in (list(range(len(chosen))), list(range(1, len(chosen) + 1)))
+    return [numbers[number] for number in sorted(numbers)] if is_count else chosen
+
+
+def _rival_lists(columns: Sequence[Column]) -> list[Column]:
+    """Beside one plain list of numbers, a shorter one that is nested or is text counts as metadata."""
+    lists = [column for column in columns if column.holds == Holds.LISTS]
+    plain = [column for column in lists if isinstance(column.example, np.ndarray) and "." not in column.name]
+    return [c for c in lists if len(plain) != 1 or c.width >= plain[0].width or c.is_called_embedding]
+
+
+def _likely_ids(numbers: Sequence[Column], has_names: bool, has_text: bool) -> Column | None:
+    """Return the first or last column if its whole numbers rise, or stand beside fractions or only text."""
+    for column in (numbers[0], numbers[-1]):
+        values = whole_numbers(column.sample)
+        fractions = [
+            any("." in str(x) or "," in str(x) for x in c.sample) for c in numbers if values and c is not column
+        ]
+        is_long, distinct = len(values) >= FEWEST_IN_A_PATTERN, sorted(set(values))
+        is_telling = is_long or (column is numbers[0] and len(values) > 1 + has_names)
+        are_ids = is_telling and len(distinct) == len(values) and (any(fractions) or (is_long and values == distinct))
+        are_labels = is_long and len(distinct) > 1 and all(fractions) and not has_names
+        if (are_ids or are_labels) if len(numbers) > 1 else (values and has_text):
+            return column
+    return None
+
+
+def _series(columns: Sequence[Column]) -> list[Column]:
+    """Return the most columns whose names differ only in a number that counts, as in emb_0, emb_1."""
+    by_stem: dict[str, dict[int, Column]] = {}
     for column in columns:
         if parts := _NUMBERED.fullmatch(column.name):
-            by_stem.setdefault(parts[1].lower(), {})[column] = int(parts[2])
-    counting = [
-        list(members)
-        for members in by_stem.values()
-        if any(_counts_up(pair) for pair in pairwise(sorted(members.values())))
-        and any(column.holds == Holds.NUMBERS for column in members)
-    ]
-    return max(counting, key=len, default=[])
-
-
-def _cells_at(position: int, rows: Sequence[Line]) -> list[str]:
-    return [cells[position] for _, cells in rows if position < len(cells)]
-
-
-def _whole_numbers(cells: Sequence[str]) -> list[int]:
-    """Return nothing unless every cell is a whole number."""
-    return list(map(int, cells)) if all(map(is_integer, cells)) else []
-
-
-def _floats(cells: Iterable[str]) -> list[float]:
-    return [float(text) for cell in cells if is_float(text := cell.replace(",", "."))]
-
-
-def _counts_up(numbers: Sequence[int]) -> bool:
-    return bool(numbers) and all(low + 1 == high for low, high in pairwise(numbers))
+            by_stem.setdefault(parts[1].lower(), {})[int(parts[2])] = column
+    counting = [list(each.values()) for each in by_stem.values() if any(number + 1 in each for number in each)]
+    return max((each for each in counting if any(c.holds == Holds.NUMBERS for c in each)), key=len, default=[])

@@ -1,59 +1,91 @@
 """What a reader is given and what it returns, whatever the format."""
 
+import gzip
+import io
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import faiss
 import numpy as np
 
-from adaptive_index.datafiles.cells import is_number
 from adaptive_index.engine import BFLOAT16, STORED_TYPES, Kind, widened
 from adaptive_index.flat.errors import IndexFileError
 
+FileName = str | os.PathLike[str]
 Stamp = tuple[int, int]
 
+QUERIES_OF = {"base": "queries", "train": "test"}  # the usual names of a base, and of the queries that go with it
 
-def stamp(path: str | os.PathLike[str]) -> Stamp:
+
+def stamp(path: FileName) -> Stamp:
     """Return what shows that a file has changed: its size and its time of modification."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)
-class Request:
-    """A file to read. `handles` closes what the reader leaves open, and the rest is what the user gave."""
+class FileOptions:
+    """What the user says about the files."""
+
+    format: str | None = None
+    array: str | None = None  # the array or columns of the base
+    query_array: str | None = None
+    header: bool | None = None  # whether a table's first line is a header
+    decimal: str | None = None  # a table's decimal mark
+    ids: str | None = None  # the array or column of the rows' ids
+
+    def __post_init__(self) -> None:
+        if self.header is not None and not isinstance(self.header, bool):  # to pandas, header=0 means that there is one
+            raise ValueError(f"header must be True, False or None, not {self.header!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.', ',' or None, not {self.decimal!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(FileOptions):
+    """A file to read, for its base or for its queries. `handles` closes what the reader leaves open."""
 
     path: Path
     handles: ExitStack
-    array: str | None
-    header: bool | None
-    decimal: str | None
+    for_queries: bool
+
+    @property
+    def option(self) -> str:
+        return "--query-array" if self.for_queries else "--array"
+
+    def name_among(self, found: Container[str]) -> str | None:
+        """Return the name that the user gave, or else a usual one that is found. Queries may go by the base's name."""
+        given = self.query_array if self.for_queries else self.array
+        usual = (*QUERIES_OF.values(), self.array, *QUERIES_OF) if self.for_queries else QUERIES_OF
+        return given or next((name for name in usual if name and name in found), None)
+
+    def binary(self) -> Any:
+        return gzip.open(self.path) if self.path.suffix.lower() == ".gz" else self.path.open("rb")
+
+    def text(self) -> IO[str]:
+        return io.TextIOWrapper(self.binary(), "utf-8-sig", "replace")  # text that is left out may have any encoding
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array of any shape and type, not yet read. `fetch(start, stop)` reads one or more of its rows.
-
-    Attributes:
-        columns: The names that a table's header gives to the coordinates.
-        verify: Called once the array is chosen. It raises for a fault that fetching could miss, such as a bad checksum.
-    """
+    """An array of any shape and type, not yet read. `fetch(start, stop)` reads one or more of its rows."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
     fetch: Callable[[int, int], np.ndarray]
-    columns: tuple[str, ...] = ()
-    verify: Callable[[], None] | None = None
+    columns: tuple[str, ...] = ()  # the names that a table gives to the coordinates
+    verify: Callable[[], None] | None = None  # raises for a fault that fetching could miss, such as a bad checksum
+    loaded_bytes: int = 0  # its memory, if it was loaded whole and so needs its file no more
 
     @classmethod
-    def slicing(cls, array: Any) -> "StoredArray":
-        return cls(array.shape, array.dtype, lambda start, stop: array[start:stop])
+    def slicing(cls, array: Any, **fields: Any) -> "StoredArray":
+        return cls(array.shape or (), array.dtype, lambda start, stop: array[start:stop], **fields)
 
     @property
     def holds_real_numbers(self) -> bool:
@@ -72,21 +104,15 @@ class SavedLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """A file's arrays by name, and what else it says.
-
-    Attributes:
-        metric: Its own word for the metric.
-        ids: One for each row, in place of its number.
-        names: The name of the file that each row came from.
-        normalises_queries: Whether its index scales each query to length 1, as it has scaled the rows.
-    """
+    """A file's arrays by name, and what else it says."""
 
     arrays: Mapping[str, StoredArray]
-    metric: str | None = None
-    ids: np.ndarray | None = None
+    metric: str | None = None  # its own word for it
+    ids: np.ndarray | None = None  # one for each row, in place of its number; texts are objects
     layouts: tuple[SavedLayout, ...] = ()
-    names: np.ndarray | None = None
-    normalises_queries: bool = False
+    names: np.ndarray | None = None  # of the file that each row came from
+    normalises_queries: bool = False  # whether its index scales each query to length 1, as it has scaled the rows
+    query_name: str | None = None  # of the queries that are stored beside the base
 
 
 @dataclass(frozen=True)
@@ -132,17 +158,11 @@ class Rows:
         return f"Read {self.source}: {size}" + f", from {self.origin}" * bool(self.origin)
 
 
-@dataclass(frozen=True)
-class VectorFile:
-    """The vectors to search, the queries stored beside them, and the other fields of the file's `Contents`."""
+@dataclass(frozen=True, kw_only=True)
+class VectorFile(Contents):
+    """A file's contents, with the vectors that were chosen among them."""
 
     base: Rows
-    queries: Rows | None = None
-    metric: str | None = None
-    ids: np.ndarray | None = None
-    layouts: tuple[SavedLayout, ...] = ()
-    names: np.ndarray | None = None
-    normalises_queries: bool = False
 
     def as_searched(self, queries: np.ndarray) -> np.ndarray:
         """Return the queries as the file's own index would search for them."""
@@ -185,20 +205,8 @@ def require_size(found: int, needed: int, promise: str) -> None:
         raise ValueError(f"the file {fault}: {promise} needs {needed} bytes, found {found}")
 
 
-def require_same_order(
-    columns: tuple[str, ...], source: str, reference: tuple[str, ...], reference_source: str
-) -> None:
-    """Coordinates are matched by position, so the same names in another order would give wrong neighbours."""
-    if columns != reference and sorted(columns) == sorted(reference):
-        raise ValueError(f"{source} has the columns of {reference_source} in another order; give them the same order")
-    if columns and reference and columns != reference and (_are_values(columns) or _are_values(reference)):
-        raise ValueError(f"the first lines of {source} and {reference_source} differ, so one may be no header")
-
-
-def _are_values(names: tuple[str, ...]) -> bool:
-    """--header holds for every table of a command, and would cost one that has none its first vector."""
-    counts = [tuple(map(str, range(start, start + len(names)))) for start in (0, 1)]
-    return names not in counts and all(map(is_number, names))
+def absent(name: str, found: Sequence[str]) -> ValueError:
+    return ValueError(f"there is no array or column {name!r}; found {listed(found) if any(found) else 'no names'}")
 
 
 def library(module: str, purpose: str) -> ModuleType:

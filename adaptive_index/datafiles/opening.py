@@ -1,37 +1,29 @@
-"""Tells a file's format, opens it without loading it, and picks the arrays that hold the base and the queries."""
+"""Tells a file's format, opens it without loading it, and picks the array that holds the base or the queries."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from adaptive_index.datafiles import (
-    arrays,
-    binary,
-    delimited,
-    flat_index,
-    folders,
-    json_lines,
-    parquet,
-    tensors,
-    word_vectors,
-)
+from adaptive_index.datafiles import arrays, binary, delimited, flat_index, folders, records, tensors, word_vectors
 from adaptive_index.datafiles.contents import (
+    QUERIES_OF,
     Contents,
+    FileName,
+    FileOptions,
     Request,
     Rows,
-    Stamp,
     StoredArray,
     VectorFile,
+    absent,
     blaming,
     listed,
-    stamp,
 )
+from adaptive_index.datafiles.ids import ids_of
+from adaptive_index.datafiles.parquet import read_parquet
 
-FileName = str | os.PathLike[str]
 Reader = Callable[[Request], Contents]
 
 # A format's name is also its suffix.
@@ -41,110 +33,84 @@ READERS: dict[str, Reader] = {
     "hdf5": arrays.read_hdf5,
     "safetensors": tensors.read_safetensors,
     "pt": tensors.read_torch,
-    "parquet": parquet.read_parquet,
+    "parquet": read_parquet,
     "fvecs": partial(binary.read_vecs, "<f4"),
     "bvecs": partial(binary.read_vecs, "u1"),
     "ivecs": partial(binary.read_vecs, "<i4"),
     "fbin": partial(binary.read_bin, "<f4"),
     "u8bin": partial(binary.read_bin, "u1"),
     "i8bin": partial(binary.read_bin, "i1"),
-    "csv": partial(delimited.read_table, ","),
-    "tsv": partial(delimited.read_table, "\t"),
-    "jsonl": json_lines.read_json_lines,
+    "csv": partial(delimited.read_delimited, ","),
+    "tsv": partial(delimited.read_delimited, "\t"),
+    "jsonl": records.read_records,
     "glove": word_vectors.read_glove,
     "word2vec": word_vectors.read_word2vec,
 }
 FORMATS = tuple(READERS)
-_OTHER_SUFFIXES = {"h5": "hdf5", "pq": "parquet", "vec": "word2vec", "pth": "pt", "ndjson": "jsonl"}
-_MAGIC_BYTES = 32
-_QUERIES_OF = {"base": "queries", "train": "test"}  # the usual names of a base, and of the queries that go with it
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    """What the user says about the files.
-
-    Attributes:
-        format: One of FORMATS.
-        array: The array or columns of the base.
-        query_array: Those of the queries.
-        header: Whether a table's first line is a header.
-        decimal: A table's decimal mark.
-    """
-
-    format: str | None = None
-    array: str | None = None
-    query_array: str | None = None
-    header: bool | None = None
-    decimal: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.format not in (None, *FORMATS):
-            raise ValueError(f"unknown format {self.format!r}; the known ones are {', '.join(FORMATS)}")
-        if self.header is not None and not isinstance(self.header, bool):  # to pandas, header=0 means that there is one
-            raise ValueError(f"header must be True, False or None, not {self.header!r}")
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"decimal must be '.', ',' or None, not {self.decimal!r}")
-
-    def divided(self, base: Sequence[FileName], queries: FileName) -> tuple["FileOptions", "FileOptions"]:
-        """Return the options for a base and for a file of queries.
-
-        The format is meant for the base, and for queries with the same suffix. Where only the queries' name fails to
-        tell its format, it is meant for them alone.
-        """
-        for_queries = not _named_format(queries) or _suffix(queries) in map(_suffix, base)
-        for_base = bool(_named_format(queries)) or not all(map(_named_format, base))
-        return (
-            replace(self, format=self.format if for_base else None, query_array=None),
-            replace(self, format=self.format if for_queries else None),
-        )
-
-
 NO_OPTIONS = FileOptions()
+_OTHER_SUFFIXES = {"h5": "hdf5", "pq": "parquet", "vec": "word2vec", "pth": "pt", "ndjson": "jsonl"}
+# Files of other kinds have these suffixes too.
+_VAGUE: dict[str, Reader] = {"txt": word_vectors.read_txt, "bin": word_vectors.read_bin, "json": records.read_records}
+_READ_UNDER_GZIP = ("csv", "tsv", "jsonl", "glove", "word2vec", *_VAGUE)
 
 
-@contextmanager
-def open_vectors(
-    path: FileName, options: FileOptions = NO_OPTIONS, verified: Stamp | None = None
-) -> Iterator[VectorFile]:
-    """Open a file of vectors. One that is damaged, empty or unknown raises ValueError with its name and the cause.
+def divided(options: FileOptions, base: Sequence[FileName], queries: FileName) -> tuple[FileOptions, FileOptions]:
+    """Return the options for a base and for its queries.
 
-    `verified` is its stamp from before an earlier opening. It must not have changed, and is not read through again.
+    The format is meant for the base, and for queries with the same suffix. Where only the queries' name fails to tell
+    its format, it is meant for them alone.
     """
-    with _opened(Path(path), options) as contents:
-        with blaming(str(path)):
-            if verified and stamp(path) != verified:
-                raise ValueError("the file has changed since it was opened")
-            base, queries = _base_and_queries(contents.arrays, options)
-            vectors = VectorFile(
-                _rows(path, contents, base, verify=not verified),
-                None if queries is None else _rows(path, contents, queries, verify=not verified, may_be_flat=True),
-                contents.metric,
-                contents.ids,
-                contents.layouts,
-                contents.names,
-                contents.normalises_queries,
-            )
-        yield vectors
+    for_queries = not _named_format(queries) or _suffix(queries) in map(_suffix, base)
+    for_base = bool(_named_format(queries)) or not all(map(_named_format, base))
+    return (
+        replace(options, format=options.format if for_base else None, query_array=None),
+        replace(options, format=options.format if for_queries else None),
+    )
+
+
+def files_of(path: FileName, format: str | None = None) -> list[Path]:
+    """Return the shards of a folder in their order, or else the path itself."""
+    if not (path := Path(path)).is_dir():
+        return [path]
+    by_kind: dict[str, list[Path]] = {}
+    for file in folders.visible_files(path):
+        by_kind.setdefault(_kind(file), []).append(file)
+    if format not in by_kind.keys() - {"npy"} and folders.are_single_vectors(by_kind.get("npy", [])):
+        return [path]
+    # Notes and settings often lie beside the shards, so a vague or unknown suffix counts only if there is no other.
+    clear = [kind for kind in by_kind if kind in ((format,) if format else (*READERS, "faiss"))]
+    kinds = clear or [kind for kind in by_kind if kind in _VAGUE] or [kind for kind in by_kind if format and not kind]
+    if len(kinds) != 1:
+        found = f"files of the kinds {listed(kinds)}" if kinds else "no file that is known to hold vectors"
+        raise ValueError(f"{path}: the folder holds {found}; give --format, or name the files")
+    return by_kind[kinds[0]]
 
 
 @contextmanager
-def open_queries(path: FileName, options: FileOptions = NO_OPTIONS) -> Iterator[Rows]:
-    """Open the queries that a file sets apart, or else its vectors. A 1-D array is one query."""
-    with _opened(Path(path), replace(options, array=options.query_array or options.array)) as contents:
+def open_file(
+    path: FileName, options: FileOptions, for_queries: bool = False, again: bool = False
+) -> Iterator[VectorFile]:
+    """Open one of `files_of`. One that is damaged, empty or unknown raises ValueError with its name and the cause.
+
+    Opened `again`, it is taken to be unchanged, so it is not verified and gives no ids.
+    """
+    with ExitStack() as handles:
+        request = Request(**vars(options), path=Path(path), handles=handles, for_queries=for_queries)
+        read = _reader(request.path, options.format)
         with blaming(str(path)):
-            found = contents.arrays
-            usual = [name for name in (*_QUERIES_OF.values(), options.array, *_QUERIES_OF) if name in found]
-            name = options.query_array or (usual[0] if usual else None)
-            if name is None:
-                name = _only(_candidates(found, 2) or _candidates(found, 1), found, "--query-array")
-            queries = _rows(path, contents, _present(name, found), verify=True, may_be_flat=True)
-        yield queries
+            contents = read(request)
+            name = _name(found := contents.arrays, request)
+            rows, ids = _rows(request, contents, name, verify=not again), contents.ids
+            if options.ids and len(rows) and not again and (options.ids in found or not for_queries):
+                ids = ids_of(found, options.ids, len(rows))
+        usual = [QUERIES_OF[name]] if name in QUERIES_OF else QUERIES_OF.values()
+        query_name = next((each for each in usual if each in found and each != name), contents.query_name)
+        yield VectorFile(**vars(replace(contents, arrays={}, ids=ids, query_name=query_name)), base=rows)
 
 
 def _suffix(path: FileName) -> str:
     """big-ann-benchmarks names the first N rows of `base.fbin` `base.fbin.crop_nb_N`."""
-    return Path(re.sub(r"\.crop_nb_\d+$", "", Path(path).name.lower())).suffix.removeprefix(".")
+    return Path(re.sub(r"\.(crop_nb_\d+|gz)$", "", Path(path).name.lower())).suffix.removeprefix(".")
 
 
 def _named_format(path: FileName) -> str | None:
@@ -152,80 +118,56 @@ def _named_format(path: FileName) -> str | None:
     return suffix if suffix in READERS else _OTHER_SUFFIXES.get(suffix)
 
 
-@contextmanager
-def _opened(path: Path, options: FileOptions) -> Iterator[Contents]:
-    read = folders.read_folder if path.is_dir() else _reader(path, options.format)
-    with ExitStack() as handles:
-        with blaming(str(path)):
-            contents = read(Request(path, handles, options.array, options.header, options.decimal))
-        yield contents
+def _kind(path: Path) -> str:
+    """Return "faiss", a format, a vague suffix, or nothing."""
+    with path.open("rb") as file:
+        if not file.seekable():
+            raise ValueError(f"{path}: a pipe cannot be read twice; save the vectors to a file")
+        if file.read(4) in flat_index.TAGS:
+            return "faiss"
+    return _named_format(path) or (_suffix(path) if _suffix(path) in _VAGUE else "")
 
 
 def _reader(path: Path, format: str | None) -> Reader:
-    with path.open("rb") as file, blaming(str(path)):
-        if not (magic := file.read(_MAGIC_BYTES)):
-            raise ValueError("the file is empty")
-        if not file.seekable():
-            raise ValueError("a pipe cannot be read twice; save the vectors to a file")
-        if magic.startswith(flat_index.TAGS):
-            return flat_index.read_flat_index
-        if format := format or _named_format(path):
-            return READERS[format]
-        # Several formats share each of these suffixes, so the contents decide.
-        if _suffix(path) == "txt":
-            return word_vectors.read_text
-        if _suffix(path) == "bin":
-            return word_vectors.read_word2vec if word_vectors.WORD2VEC_HEADER.match(magic) else binary.read_untyped_bin
-        known = ", ".join(FORMATS)
-        raise ValueError(f"unknown kind of file, and not a faiss flat index; name it with --format: {known}")
+    if path.is_dir():
+        return folders.read_single_vectors
+    if (kind := _kind(path)) == "faiss":
+        return flat_index.read_flat_index
+    if not path.stat().st_size:
+        raise ValueError(f"{path}: the file is empty")
+    if (kind := format or kind) not in READERS | _VAGUE:
+        cause = f"unknown format {format!r}" if format else "unknown kind of file, and not a faiss flat index"
+        raise ValueError(f"{path}: {cause}; name it with --format: {', '.join(FORMATS)}")
+    if path.suffix.lower() == ".gz" and kind not in _READ_UNDER_GZIP:
+        raise ValueError(f"{path}: only text and word vectors are read under gzip; unpack it")
+    return (READERS | _VAGUE)[kind]
 
 
-def _base_and_queries(found: Mapping[str, StoredArray], options: FileOptions) -> tuple[str, str | None]:
-    base = options.array or next((name for name in _QUERIES_OF if name in found), None)
-    if base is None:
-        matrices = _candidates(found, 2)
-        others = [name for name in matrices if name not in (options.query_array, *_QUERIES_OF.values())]
-        base = _only(others or matrices, found, "--array")
-    if options.query_array:
-        return _present(base, found), _present(options.query_array, found)
-    usual = [_QUERIES_OF[base]] if base in _QUERIES_OF else _QUERIES_OF.values()
-    return _present(base, found), next((name for name in usual if name in found and name != base), None)
-
-
-def _candidates(found: Mapping[str, StoredArray], dimensions: int) -> list[str]:
-    return [name for name, array in found.items() if len(array.shape) == dimensions and array.holds_real_numbers]
-
-
-def _only(candidates: list[str], found: Mapping[str, StoredArray], option: str) -> str:
-    if len(candidates) > 1:
-        raise ValueError(f"{listed(candidates)} could each hold the vectors; choose one with {option}")
-    if not candidates and len(found) != 1:
+def _name(found: Mapping[str, StoredArray], request: Request) -> str:
+    if name := request.name_among(found):
+        if name not in found and list(found) != [""]:
+            raise absent(name, list(found))
+        return name if name in found else ""  # an array without a name goes by any, so that such files mix with others
+    real = {name: len(array.shape) for name, array in found.items() if array.holds_real_numbers and name != request.ids}
+    names = [name for name in real if real[name] == 2] or [n for n in real if request.for_queries and real[n] == 1]
+    names = [name for name in names if name not in (request.query_array, *QUERIES_OF.values())] or names
+    if len(names) > 1:
+        raise ValueError(f"{listed(names)} could each hold the vectors; choose one with {request.option}")
+    if not names and len(found) != 1:
         raise ValueError(f"expected a matrix of real numbers, found {listed(list(found))}")
-    return next(iter(candidates or found))  # a lone array that will not do is refused later, with the reason
+    return next(iter(names or found))  # a lone array that will not do is refused later, with the reason
 
 
-def _present(name: str, found: Mapping[str, StoredArray]) -> str:
-    """The one array of a format that has no names goes by any name, so that such files mix with others."""
-    if name not in found and list(found) != [""]:
-        raise ValueError(f"there is no array or column {name!r}; found {listed(list(found))}")
-    return name if name in found else ""
-
-
-def _as_matrix(array: StoredArray) -> StoredArray:
-    if len(array.shape) != 1:
-        return array
-    return replace(array, shape=(1, *array.shape), fetch=lambda start, stop: array.fetch(0, array.shape[0])[None])
-
-
-def _rows(path: FileName, contents: Contents, name: str, verify: bool, may_be_flat: bool = False) -> Rows:
-    array = _as_matrix(contents.arrays[name]) if may_be_flat else contents.arrays[name]
+def _rows(request: Request, contents: Contents, name: str, verify: bool) -> Rows:
+    array = stored = contents.arrays[name]
     if not array.holds_real_numbers:
         raise ValueError(f"expected real numbers, found {'Python objects' if array.dtype.hasobject else array.dtype}")
     if verify and array.verify:
         array.verify()
+    if request.for_queries and len(array.shape) == 1:
+        array = replace(stored, shape=(1, *stored.shape), fetch=lambda *_: stored.fetch(0, stored.shape[0])[None])
     if len(array.shape) != 2 or (array.shape[0] and not array.shape[1]):
         hint = "; for .npy files of one vector each, name their folder" * (len(array.shape) == 1)
         raise ValueError(f"expected one vector a row, found an array of shape {array.shape}{hint}")
-    if contents.names is not None:
-        return Rows(str(path), array, f"the files {listed(contents.names.tolist(), 6)}")
-    return Rows(str(path), array, name and repr(name))
+    origin = name and repr(name) if contents.names is None else f"the files {listed(contents.names.tolist(), 6)}"
+    return Rows(str(request.path), array, origin)

@@ -1,88 +1,64 @@
-"""Parquet files with a column that holds a list of numbers in each row."""
+"""Parquet, which pyarrow reads a batch of rows at a time."""
 
-from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from adaptive_index.datafiles.contents import Contents, Request, StoredArray, library
+from adaptive_index.datafiles.cells import SAMPLE_ROWS
+from adaptive_index.datafiles.columns import Column
+from adaptive_index.datafiles.contents import Contents, Request, library
+from adaptive_index.datafiles.tables import Batch, Table, read_table
 
-_BATCH_ROWS = 2048
+_BATCH_VALUES, _FEWEST_BATCH_ROWS = 2**18, 2000
 
 
 def read_parquet(request: Request) -> Contents:
     parquet = library("pyarrow.parquet", "reading Parquet")
+    # Without the first two options, each row group is loaded whole.
+    file = parquet.ParquetFile(request.path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
+    request.handles.enter_context(file)
+    counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    if sum(counts) != file.metadata.num_rows:
+        raise ValueError(f"the footer promises {file.metadata.num_rows} rows, but the row groups hold {sum(counts)}")
+
+    def batches(chosen: list[Column], ids: Column | None, mark: str, group: int) -> Iterator[Batch]:
+        first, names = sum(counts[:group]), [column.name for column in (*chosen, ids) if column]
+        size = max(_FEWEST_BATCH_ROWS, _BATCH_VALUES // (len(names) + sum(column.width for column in chosen)))
+        for batch in file.iter_batches(size, range(group, len(counts)), names):
+            arrays = dict(_leaves(batch.schema.names, batch.columns))
+            cells = [_cells(arrays[name]) for name in names]
+            yield (
+                first,
+                cells[0].reshape(len(batch), -1) if len(cells) == 1 else np.vstack([c.T for c in cells]).T,
+                ids and cells[-1],
+            )
+            first += len(batch)
+
+    sample = next(file.iter_batches(SAMPLE_ROWS), None)
+    leaves = _leaves(sample.schema.names, sample.columns) if sample else ()
+    columns = [Column(position, name, _cells(array)) for position, (name, array) in enumerate(leaves)]
+    return read_table(Table(columns, batches, group_rows=counts), request)
+
+
+def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Name a struct's fields as in "embeddings.title". Arrow's tensor is a list underneath."""
+    for name, array in zip(names, arrays, strict=True):
+        if str(array.type).startswith("struct"):
+            yield from _leaves([f"{name}.{field.name}" for field in array.type], array.flatten())
+        else:
+            yield name, array.storage if hasattr(array, "storage") and array.storage.type.num_fields else array
+
+
+def _cells(array: Any) -> np.ndarray:
+    """Numbers, and lists of them that have one length, keep their type. Anything else becomes objects."""
     from pyarrow import types
 
-    def holds_vectors(kind: Any) -> bool:
-        lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
-        is_list = any(test(kind) for test in (*lists, types.is_list_view, types.is_large_list_view))
-        return is_list and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type))
-
-    # Without the first two options, each row group is loaded whole.
-    file = parquet.ParquetFile(request.path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    request.handles.enter_context(file)
-    kinds = {field.name: _storage(field.type) for field in file.schema_arrow}
-    columns = {name: _Column(file, name, kind).stored for name, kind in kinds.items() if holds_vectors(kind)}
-    if not columns:
-        raise ValueError("no column holds a list of numbers in each row")
-    return Contents(columns)
-
-
-def _storage(kind: Any) -> Any:
-    """An extension type, such as Arrow's tensor, is a list underneath."""
-    return getattr(kind, "storage_type", kind)
-
-
-class _Column:
-    """Each read goes on from the last, since Parquet can be entered only at a row group, which may hold gigabytes."""
-
-    def __init__(self, file: Any, name: str, kind: Any) -> None:
-        self._file, self._name, self._kind = file, name, kind
-        counts = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-        self._group_starts = list(accumulate(counts, initial=0))
-        n = self._group_starts[-1]
-        if n != file.metadata.num_rows:
-            raise ValueError(f"the footer promises {file.metadata.num_rows} rows, but the row groups hold {n}")
-        first_row = next(file.iter_batches(1, columns=[name]), None)
-        self._d = 0 if first_row is None else len(first_row.column(0).cast(kind)[0].values or ())
-        dtype = np.dtype(kind.value_type.to_pandas_dtype())
-        self.stored = StoredArray((n, self._d), dtype, self._fetch, verify=self._require_first_row)
-        self._enter(0)
-
-    def _require_first_row(self) -> None:
-        if self._group_starts[-1] and not self._d:
-            raise ValueError(f"row 0 of {self._name!r} is null or an empty list")
-
-    def _enter(self, group: int) -> None:
-        groups = range(group, self._file.num_row_groups)
-        self._batches = self._file.iter_batches(_BATCH_ROWS, groups, [self._name]) if groups else iter(())
-        self._start, self._batch = self._group_starts[group], np.empty((0, self._d))
-
-    def _fetch(self, start: int, stop: int) -> np.ndarray:
-        group = bisect_right(self._group_starts, start) - 1
-        if start < self._start or self._start + len(self._batch) < self._group_starts[group]:
-            self._enter(group)
-        rows = np.empty((stop - start, self._d), self.stored.dtype)
-        while True:
-            low, high = max(start, self._start), min(stop, self._start + len(self._batch))
-            if low < high:
-                rows[low - start : high - start] = self._batch[low - self._start : high - self._start]
-            if high == stop:
-                return rows
-            self._start += len(self._batch)
-            self._batch = self._matrix(next(self._batches).column(0).cast(self._kind))
-
-    def _matrix(self, lists: Any) -> np.ndarray:
-        if lists.null_count:
-            raise ValueError(f"row {self._start + lists.is_null().index(True).as_py()} of {self._name!r} is null")
-        lengths = lists.value_lengths().to_numpy()
-        if len(odd := np.flatnonzero(lengths != self._d)):
-            row = self._start + odd[0]
-            raise ValueError(f"row {row} of {self._name!r} has {lengths[odd[0]]} values, but row 0 has {self._d}")
-        values = lists.flatten()
-        if values.null_count:
-            row = self._start + values.is_null().index(True).as_py() // self._d
-            raise ValueError(f"row {row} of {self._name!r} has a missing value")
-        return values.to_numpy().reshape(-1, self._d)
+    if (types.is_floating(array.type) or types.is_integer(array.type)) and not array.null_count:
+        return array.to_numpy()
+    if not hasattr(array, "value_lengths") or types.is_map(array.type):
+        return np.fromiter((array.cast("string") if types.is_temporal(array.type) else array).to_pylist(), object)
+    is_even = len(array) and not array.null_count and not np.ptp(array.value_lengths().to_numpy())
+    if is_even and len(values := _cells(array.flatten())) and values.ndim == 1 and not values.dtype.hasobject:
+        return values.reshape(len(array), -1)
+    return np.fromiter(array.to_pylist(), object)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import faiss
 import numpy as np
 
-from adaptive_index.datafiles import FileOptions, VectorFile, open_base
-from adaptive_index.datafiles.answers import whole_or_not_at_all
+from adaptive_index.datafiles import FileOptions, VectorFile, open_vectors
 from adaptive_index.datafiles.metrics import chosen_metric, kind_of, unit_length
 from adaptive_index.datafiles.opening import NO_OPTIONS
 from adaptive_index.datafiles.parts import Part
-from adaptive_index.harness.progress import progress_bar
-from adaptive_index.harness.report import write_csv
+from adaptive_index.harness.finite import rows_not_finite, warn_of_rows_not_finite
+from adaptive_index.harness.outputs import columns_writer, whole_or_not_at_all
+from adaptive_index.harness.progress import TIME_LAYOUT, progress_bar
 
 _VALUES_AT_ONCE = 2**22
 
@@ -69,22 +69,22 @@ def write_duplicates(
 
     `say` is told what was read and what counts as a duplicate, before the search begins.
     """
-    if out.suffix.lower() not in _WRITERS:
-        raise ValueError(f"{out}: the output must end in one of {', '.join(_WRITERS)}")
-    with open_base(paths, options) as file, whole_or_not_at_all(out) as draft:
+    write = columns_writer(out)
+    with open_vectors(paths, options) as file, whole_or_not_at_all(out) as draft:
         n, d = file.base.shape
         if not n:
             raise ValueError(f"{file.base.source}: the file holds no vectors")
         threshold = Threshold.of(chosen_metric(metric, file.metric), max_distance, min_similarity)
         say(f"{file.base}\nA row is a duplicate if it has {threshold} with an earlier kept row")
-        with progress_bar(n, "comparing {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} to go") as progress:
+        with progress_bar(n, f"comparing {TIME_LAYOUT}") as progress:
             part = _all_rows(file, threshold.metric)
             repeats = part.engine.duplicates(
                 part.rows, threshold.radius(d), faiss.omp_get_max_threads(), progress.update
             )
         ids, keep = np.arange(n) if file.ids is None else file.ids, repeats == np.arange(n)
         columns = {"id": ids, "keep": keep, "repeats": ids[repeats]}
-        _WRITERS[out.suffix.lower()](draft, columns if file.names is None else columns | {"name": file.names})
+        warn_of_rows_not_finite(file, rows_not_finite(part.rows), "rows", "have no true distance")
+        write(draft, columns if file.names is None else columns | {"name": file.names})
         return n, n - int(keep.sum())
 
 
@@ -98,17 +98,3 @@ def _all_rows(file: VectorFile, metric: str) -> Part:
     if file.layouts and (file.layouts[0].kind, file.layouts[0].shape) == (kind, base.shape):
         return Part.saved(file.layouts[0], mapped=True)
     return Part.of(base[:], kind)
-
-
-def _write_npz(path: Path, columns: dict) -> None:
-    with path.open("wb") as stream:
-        np.savez(stream, **columns)
-
-
-def _write_csv(path: Path, columns: dict) -> None:
-    import pandas as pd
-
-    write_csv(pd.DataFrame(columns), path)
-
-
-_WRITERS = {".npz": _write_npz, ".csv": _write_csv}

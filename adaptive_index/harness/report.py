@@ -1,5 +1,6 @@
 """A comparison as text and as a spreadsheet."""
 
+import csv
 import math
 import textwrap
 from collections.abc import Sequence
@@ -77,9 +78,9 @@ def _page(table: "pd.DataFrame", lines: Sequence[Sequence[str]], notes: list[str
     return "\n".join([table.attrs["title"], *table.attrs["files_read"], "", aligned(lines), "", *wrapped])
 
 
-def write_csv(table: "pd.DataFrame", path: Path) -> None:
-    # A spreadsheet would run a plugin's name or message that starts like a formula.
-    table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(path, index=False)
+def write_csv(table: "pd.DataFrame", path: Path, quoting: int = csv.QUOTE_MINIMAL) -> None:
+    # A spreadsheet would run an id, a name or a message that starts like a formula.
+    table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(path, index=False, quoting=quoting)
 
 
 def _name(row: Row) -> str:

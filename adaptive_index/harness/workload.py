@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,14 @@ import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adaptive_index.datafiles import FileOptions, VectorFile, open_base, open_queries
-from adaptive_index.datafiles.contents import require_same_order
-from adaptive_index.datafiles.joining import name_of
+from adaptive_index.datafiles import FileOptions, Rows, VectorFile, open_vectors
+from adaptive_index.datafiles.contents import FileName
+from adaptive_index.datafiles.joining import name_of, require_same_order
 from adaptive_index.datafiles.metrics import chosen_metric, unit_length
-from adaptive_index.datafiles.opening import NO_OPTIONS, FileName
+from adaptive_index.datafiles.opening import NO_OPTIONS, divided, files_of
 from adaptive_index.flat.inputs import as_integer, as_vectors
 from adaptive_index.harness import datasets
+from adaptive_index.harness.finite import rows_not_finite
 
 Source = FileName | Sequence[FileName] | ArrayLike
 
@@ -57,14 +58,17 @@ def load_workload(
     paths = _paths(data)
     name = name_of(paths) if paths else "vectors"
     given: Any = None if count else queries
-    query_file = None
+    query_file: Rows | None = None
     if isinstance(queries, str | os.PathLike):
-        options, query_options = options.divided(paths, queries)
-        with open_queries(queries, query_options) as query_file:
-            given = query_file.floats()
+        options, query_options = divided(options, paths, queries)
+        given, query_file = _queries(queries, query_options, None)
     base, own_queries, file = _gather(paths, count, options) if paths else (data, None, None)
+    if file and given is None and (query_name := options.query_array or file.query_name):
+        first = files_of(paths[0], options.format)[0]
+        stored = _queries(first, replace(options, query_array=query_name), count or USUAL_QUERIES)
+        own_queries, query_file = stored if len(stored[0]) else (None, None)
     if file and query_file is not None:
-        require_same_order(query_file.stored.columns, "the file of queries", file.base.stored.columns, name)
+        require_same_order(query_file, file.base)
     metric = chosen_metric(metric, file.metric if file else None)
     base = _checked(base, name, metric)
     if given is not None:
@@ -72,7 +76,6 @@ def load_workload(
         probes = file.as_searched(probes) if file else probes
     elif own_queries is not None:
         probes = _checked(own_queries, f"the queries of {name}", metric)
-        query_file = file.queries if file else None
     else:
         base, probes = _hold_out(base, count or min(USUAL_QUERIES, max(1, len(base) // 10)))
     require_same_width(base.shape[1], probes.shape[1])
@@ -94,15 +97,19 @@ def _paths(data: Any) -> list[FileName]:
 def _gather(
     paths: list[FileName], count: int | None, options: FileOptions
 ) -> tuple[np.ndarray, np.ndarray | None, VectorFile | None]:
-    """Return the rows, their own queries, and the closed file that they came from."""
+    """Return the rows, a built-in set's queries, and the closed file that the rows came from."""
     if len(paths) == 1:
         if isinstance(paths[0], str) and paths[0] in datasets.NAMES:
             return *datasets.load(paths[0], queries=count), None
         if not Path(paths[0]).exists():
             raise FileNotFoundError(f"{paths[0]}: no such file, nor a built-in set ({', '.join(datasets.NAMES)})")
-    with open_base(paths, options) as file:
-        queries = file.queries.floats(0, count or USUAL_QUERIES) if file.queries else None
-        return file.base.floats(), queries, file
+    with open_vectors(paths, options) as file:
+        return file.base.floats(), None, file
+
+
+def _queries(path: FileName, options: FileOptions, most: int | None) -> tuple[np.ndarray, Rows]:
+    with open_vectors([path], options, for_queries=True) as file:
+        return file.base.floats(0, most), file.base
 
 
 def _checked(vectors: Any, name: str, metric: str) -> np.ndarray:
@@ -110,7 +117,7 @@ def _checked(vectors: Any, name: str, metric: str) -> np.ndarray:
         rows = as_vectors(vectors, None, name)
     if not rows.size:
         raise ValueError(f"{name}: expected at least one vector, but the shape is {rows.shape}")
-    if len(bad := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+    if len(bad := rows_not_finite(rows)):
         raise ValueError(f"{name}: row {bad[0]} holds NaN or a value beyond float32 ({len(bad)} such rows in all)")
     return unit_length(rows).astype(np.float32) if metric == "cosine" else rows
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import struct
 import sys
@@ -14,7 +15,8 @@ import safetensors.numpy
 from faiss.contrib import vecs_io
 
 import adaptive_index as ai
-from adaptive_index.datafiles import FileOptions, open_base, open_queries, open_vectors
+from adaptive_index.datafiles import FileOptions, open_vectors
+from adaptive_index.datafiles.opening import divided
 from adaptive_index.engine import BFLOAT16, widened
 
 ROWS = np.random.default_rng(0).integers(0, 100, (40, 6)).astype(np.float32)
@@ -56,7 +58,10 @@ def write_parquet(kind, built_as=None):
         table = pa.table(
             {"text": ["a"] * len(rows), "vector": pa.array(rows.tolist(), built_as).cast(kind or built_as)}
         )
-        pq.write_table(table, path, row_group_size=9)
+        try:
+            pq.write_table(table, path, row_group_size=9)
+        except pa.ArrowNotImplementedError:
+            pytest.skip("this pyarrow cannot write such lists")
 
     return write
 
@@ -90,6 +95,14 @@ def write_binary_word2vec(line_end):
 
 def write_json_lines(record):
     return lambda path, rows: path.write_text("".join(json.dumps(record(row)) + "\n" for row in rows.tolist()))
+
+
+def zipped(write):
+    def write_zipped(path, rows):
+        write(path, rows)
+        path.write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+
+    return write_zipped
 
 
 WRITERS = {
@@ -127,6 +140,15 @@ WRITERS = {
     "gensim.bin": write_binary_word2vec(b""),
     "objects.jsonl": write_json_lines(lambda row: {"n": 3, "tags": ["a"], "embedding": row}),
     "lists.ndjson": write_json_lines(list),
+    "records.json": lambda path, rows: path.write_text(json.dumps([{"v": row} for row in rows.tolist()], indent=1)),
+    "lists.json": lambda path, rows: path.write_text(json.dumps(rows.tolist())),
+    "lines.json": write_json_lines(list),
+    "columns.parquet": lambda path, rows: pd.DataFrame(rows).add_prefix("emb_").to_parquet(path),
+    "a.vec.gz": zipped(write_word2vec),
+    "word2vec.bin.gz": zipped(write_binary_word2vec(b"\n")),
+    "glove.txt.gz": zipped(lambda path, rows: path.write_text("".join(f"a {' '.join(map(str, x))}\n" for x in rows))),
+    "a.CSV.GZ": zipped(lambda path, rows: path.write_text(pd.DataFrame(rows).to_csv())),
+    "a.jsonl.gz": zipped(write_json_lines(list)),
     "index.faiss": write_faiss,
     "id-map.bin": write_id_map,
     "ours": write_ours,
@@ -142,19 +164,19 @@ NARROW_TYPES = {
 
 
 def read(path, **options):
-    with open_vectors(path, FileOptions(**options)) as file:
+    with open_vectors([path], FileOptions(**options)) as file:
         return file.base.floats()
 
 
 def queries(path, **options):
-    with open_queries(path, FileOptions(**options)) as rows:
-        return rows[:]
+    with open_vectors([path], FileOptions(**options), for_queries=True) as file:
+        return file.base[:]
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_kind_gives_its_rows_whole_or_in_slices(tmp_path, name):
     WRITERS[name](tmp_path / name, ROWS)
-    with open_vectors(tmp_path / name) as file:
+    with open_vectors([tmp_path / name]) as file:
         assert file.base.shape == ROWS.shape
         for span in (slice(30, 99), slice(None), slice(7, 19), slice(5, 5)):
             rows = file.base[span]
@@ -233,19 +255,24 @@ def write_lists(*lists):
         ("a.bin", lambda path: path.write_bytes(struct.pack("<4I2f", 1, 2, 1, 2, 1, 9)), "as ground truth has"),
         ("a.h5", write_unfinished_hdf5((10, 6), 30), "not written in full"),
         ("a.h5", write_unfinished_hdf5(None, 0), "not written in full"),
-        ("a.parquet", write_lists([1, 2], [3, 4], [5], [6, 7, 8]), "row 2 of 'v' has 1 values, but row 0 has 2"),
-        ("a.parquet", write_lists([1, 2], None), "row 1 of 'v' is null"),
-        ("a.parquet", write_lists(None, [1, 2]), "row 0 of 'v' is null"),
-        ("a.jsonl", lambda path: path.write_text('{"v": null}\n{"v": [1]}\n'), "line 1 has no list of numbers in 'v'"),
-        ("a.jsonl", lambda path: path.write_text("[1, 2]\n\n[3]\n"), "line 3 has 1 values, but line 1 has 2"),
-        ("a.jsonl", lambda path: path.write_text("[1, 2]\n[3, null]\n"), "line 2 has null, which is not a number"),
-        ("a.jsonl", lambda path: path.write_text('{"a": [1], "b": [2]}'), "'a', 'b' could each hold"),
-        ("a.jsonl", lambda path: path.write_text('{"a": 1}'), "no field holds a list of numbers"),
+        ("a.parquet", write_lists([1, 2], [3, 4], [5], [6, 7, 8]), "row 2 has 1 values, but the vectors have 2"),
+        ("a.parquet", write_lists([1, 2], None), "row 1 has no vector"),
+        ("a.parquet", write_lists(None, [1, 2]), "row 0 has no vector"),
+        ("a.jsonl", lambda path: path.write_text('{"v": null}\n{"v": [1]}\n'), "line 1 has no vector"),
+        ("a.jsonl", lambda path: path.write_text("[1, 2]\n\n[3]\n"), "line 3 has 1 values, but the vectors have 2"),
+        ("a.jsonl", lambda path: path.write_text("[1, 2]\n[3, null]\n"), "line 2 has a missing value"),
+        ("a.jsonl", lambda path: path.write_text('{"a": [1], "b": [2]}'), "give --array a or --array b"),
+        ("a.jsonl", lambda path: path.write_text('{"a": "b"}'), "no column but ids and labels holds numbers"),
+        ("a.jsonl", lambda path: path.write_text("[1, 2]\n[3, 4],\n"), "line 2 is no JSON"),
+        ("a.json", lambda path: path.write_text("[\n[1, 2],\n[3, 4],\n]"), "line [34] is no JSON"),
+        ("a.json", lambda path: path.write_text("[[1, 2], [3]]"), "row 1 has 1 values"),
+        ("a.npy.gz", lambda path: path.write_bytes(gzip.compress(b"rows")), "unpack it"),
+        ("a.csv.gz", lambda path: path.write_text("1,2\n"), "Not a gzipped file"),
         ("a.bin", lambda path: path.write_bytes(b"1 1\na \0\0\0\0\nb \0\0\0\0\n"), "too long for 1 words"),
         ("a.faiss", write_trained("PCA2,Flat"), "passed a PCAMatrix"),
         ("a.faiss", write_trained("L2norm,HNSW8"), "not flat"),
-        ("a.parquet", write_lists([1, 2], [3, 4], [5, 6], [7, None]), "row 3 of 'v' has a missing value"),
-        ("a.parquet", write_lists("a", "b"), "no column holds a list of numbers"),
+        ("a.parquet", write_lists([1, 2], [3, 4], [5, 6], [7, None]), "row 3 has a missing value"),
+        ("a.parquet", write_lists("a", "b"), "no column but ids and labels holds numbers"),
         ("a.npy", lambda path: path.write_text("1,2\n3,4\n5,6\n"), "magic string"),
         ("a.npy", lambda path: path.write_bytes(b"\x93NUMPY\1\0\3\0{(\n"), "header is damaged"),
         ("a.npy", lambda path: np.save(path, np.ones(5)), r"shape \(5,\)"),
@@ -282,12 +309,12 @@ def test_queries_metric_and_ids_come_along(tmp_path):
     write_hdf5(tmp_path / "a.h5", ROWS, np.bytes_(b"angular"))
     write_faiss(tmp_path / "ip", ROWS, faiss.METRIC_INNER_PRODUCT)
     write_id_map(tmp_path / "map", ROWS)
-    with open_vectors(tmp_path / "a.h5") as file:
+    with open_vectors([tmp_path / "a.h5"]) as file:
         assert file.metric == "angular"
-        np.testing.assert_array_equal(file.queries[:], ROWS[:3])
-    with open_vectors(tmp_path / "ip") as file:
-        assert (file.metric, file.queries, file.ids) == ("ip", None, None)
-    with open_vectors(tmp_path / "map") as file:
+        assert file.query_name == "test"
+    with open_vectors([tmp_path / "ip"]) as file:
+        assert (file.metric, file.query_name, file.ids) == ("ip", None, None)
+    with open_vectors([tmp_path / "map"]) as file:
         assert file.ids[:2].tolist() == [1000, 999]
 
 
@@ -297,11 +324,11 @@ def test_queries_metric_and_ids_come_along(tmp_path):
         ("a.hdf5", "h5py", "h5py"),
         ("fixed.parquet", "pyarrow.parquet", "pyarrow"),
         ("half.safetensors", "safetensors", "safetensors"),
-        ("brain.safetensors", "ml_dtypes", "ml_dtypes"),
+        ("float8.safetensors", "ml_dtypes", "ml_dtypes"),
     ],
 )
 def test_a_missing_library_gives_its_install_command(tmp_path, monkeypatch, name, module, package):
-    WRITERS[name](tmp_path / name, ROWS)
+    (WRITERS | {"float8.safetensors": write_safetensors(ml_dtypes.float8_e5m2)})[name](tmp_path / name, ROWS)
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=f"pip install {package}$"):
         read(tmp_path / name)
@@ -326,7 +353,7 @@ def test_the_format_says_whether_bytes_are_signed(tmp_path):
     ],
 )
 def test_the_format_goes_to_the_files_that_need_it(base, query, expected):
-    assert tuple(options.format for options in FileOptions("i8bin").divided([base], query)) == expected
+    assert tuple(options.format for options in divided(FileOptions("i8bin"), [base], query)) == expected
 
 
 def write_named_hdf5(path, arrays):
@@ -351,8 +378,8 @@ def test_an_array_is_chosen_by_name_where_there_are_several(tmp_path, name):
     np.testing.assert_array_equal(queries(path, array="text"), ROWS + 1)
     np.testing.assert_array_equal(queries(path, array="text", query_array="image"), ROWS)
     for call, cause in (
-        (lambda: read(path), "choose one with --array"),
-        (lambda: queries(path), "choose one with --query-array"),
+        (lambda: read(path), "(with|give) --array"),
+        (lambda: queries(path), "(with|give) --query-array"),
         (lambda: read(path, array="txt"), "no array or column 'txt'; found 'image', 'text'"),
         (lambda: queries(path, query_array="txt"), "no array or column 'txt'"),
     ):
@@ -366,8 +393,8 @@ def test_queries_need_not_have_the_name_of_the_base_and_one_may_be_flat(tmp_path
     np.savez(tmp_path / "both.npz", corpus=ROWS, queries=ROWS[3])
     for name in ("one.npy", "one.npz", "both.npz"):
         np.testing.assert_array_equal(queries(tmp_path / name, array="corpus"), ROWS[3:4])
-    with open_vectors(tmp_path / "both.npz") as file:
-        np.testing.assert_equal((file.base[:], file.queries[:]), (ROWS, ROWS[3:4]))
+    with open_vectors([tmp_path / "both.npz"]) as file:
+        np.testing.assert_equal((file.base[:], file.query_name), (ROWS, "queries"))
 
 
 def test_files_of_any_kind_join_into_one_base(tmp_path):
@@ -375,11 +402,10 @@ def test_files_of_any_kind_join_into_one_base(tmp_path):
     for name, rows in parts.items():
         WRITERS[name](tmp_path / name, rows)
     pq.write_table(pa.table({"v": pa.array([], pa.list_(pa.float32()))}), tmp_path / "empty.parquet")
-    with open_base([tmp_path / name for name in (*parts, "empty.parquet")]) as file:
+    with open_vectors([tmp_path / name for name in (*parts, "empty.parquet")]) as file:
         for span in (slice(None), slice(29, 31), slice(3, 7), slice(7, 8)):
             np.testing.assert_array_equal(file.base[span], ROWS[span])
-        np.testing.assert_array_equal(file.queries[:], ROWS[:3])
-        assert file.metric == "l2"
+        assert (file.metric, file.query_name) == ("l2", "test")
 
 
 def test_joined_files_keep_their_ids_and_must_agree(tmp_path):
@@ -391,7 +417,7 @@ def test_joined_files_keep_their_ids_and_must_agree(tmp_path):
     write_faiss(paths["narrow"], ROWS[:, :2])
 
     def joined(*names):
-        with open_base([paths[name] for name in names]) as file:
+        with open_vectors([paths[name] for name in names]) as file:
             return file
 
     assert joined("map", "short map").ids.tolist() == [1000, 999, 998, 1000]
@@ -410,7 +436,7 @@ def test_a_base_may_have_more_files_than_can_be_open(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        with open_base(paths) as file:
+        with open_vectors(paths) as file:
             assert file.base[:][:, 0].tolist() == list(range(300))
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
@@ -423,7 +449,7 @@ def test_parquet_is_read_in_any_order_without_loading_a_row_group(tmp_path, grou
     table = pa.table({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), 64)})
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=group_rows)
     before = pa.total_allocated_bytes()
-    with open_vectors(tmp_path / "a.parquet") as file:
+    with open_vectors([tmp_path / "a.parquet"]) as file:
         for start in (0, 3000, 6000, 6500, 14_000, 98_000, 13_999, 0):
             np.testing.assert_array_equal(file.base[start : start + 3000], rows[start : start + 3000])
             assert pa.total_allocated_bytes() - before < rows.nbytes / 2
@@ -435,14 +461,14 @@ def test_parquet_is_read_in_any_order_without_loading_a_row_group(tmp_path, grou
 def test_joined_files_keep_a_type_that_they_share(tmp_path, types, joined):
     for name, dtype, rows in zip("ab", types.split(), np.split(ROWS, 2), strict=True):
         np.save(tmp_path / name, rows.astype(dtype))
-    with open_base([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
+    with open_vectors([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
         np.testing.assert_array_equal(file.base[:], ROWS.astype(joined), strict=True)
 
 
 def test_bfloat16_joins_other_types(tmp_path):
     for name in ("brain.safetensors", "a.u8bin"):
         WRITERS[name](tmp_path / name, ROWS)
-    with open_base([tmp_path / "brain.safetensors", tmp_path / "a.u8bin"]) as file:
+    with open_vectors([tmp_path / "brain.safetensors", tmp_path / "a.u8bin"]) as file:
         np.testing.assert_array_equal(file.base[:], np.vstack([ROWS, ROWS]), strict=True)
 
 
@@ -452,14 +478,14 @@ def test_an_npz_array_is_verified_even_if_only_a_part_is_read(tmp_path, save):
     content = bytearray((tmp_path / "a.npz").read_bytes())
     content[100_000] ^= 1
     (tmp_path / "a.npz").write_bytes(content)
-    with pytest.raises(ValueError, match=r"a\.npz: (Bad CRC|Error -3)"), open_vectors(tmp_path / "a.npz"):
+    with pytest.raises(ValueError, match=r"a\.npz: (Bad CRC|Error -3)"), open_vectors([tmp_path / "a.npz"]):
         pass
 
 
 def test_a_joined_file_that_changes_before_its_turn_is_named(tmp_path):
     for name in "ab":
         np.save(tmp_path / name, ROWS)
-    with open_base([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
+    with open_vectors([tmp_path / "a.npy", tmp_path / "b.npy"]) as file:
         np.save(tmp_path / "a", np.vstack([ROWS, ROWS]))
         with pytest.raises(ValueError, match=r"a\.npy: the file has changed"):
             file.base[:]
@@ -470,11 +496,11 @@ def test_a_folder_gives_a_row_for_each_file_with_numbers_in_their_order(tmp_path
         np.save(tmp_path / f"image {number}", row[None] if number % 2 else row.astype(np.float16))
     for stray in ("._image 1.npy", "notes.txt"):
         (tmp_path / stray).write_text("no vector")
-    with open_vectors(tmp_path) as file:
+    with open_vectors([tmp_path]) as file:
         np.testing.assert_array_equal(file.base[3:], ROWS[3:], strict=True)
         assert file.names[10] == "image 10.npy"
         assert str(file.base).endswith("34 more, 'image 37.npy', 'image 38.npy', 'image 39.npy'")
-    for odd, cause in ((ROWS[0, :2], "odd.npy has 2 values"), (ROWS, r"odd.npy: expected one vector in each file")):
+    for odd, cause in ((ROWS[0, :2], r"odd.npy has shape \(2,\)"), (ROWS, r"image 0.npy: expected one vector a row")):
         np.save(tmp_path / "odd", odd)
         with pytest.raises(ValueError, match=cause):
             read(tmp_path)
@@ -493,7 +519,7 @@ def test_an_untrained_scalar_quantizer_gives_its_rows_in_their_own_type(tmp_path
     index, rows = faiss.index_factory(6, description), ROWS if type_name == "uint8" else ROWS - 50
     index.add_with_ids(rows, np.arange(40)) if "IDMap" in description else index.add(rows)
     faiss.write_index(index, str(tmp_path / "a.faiss"))
-    with open_vectors(tmp_path / "a.faiss") as file:
+    with open_vectors([tmp_path / "a.faiss"]) as file:
         np.testing.assert_array_equal(file.base.floats(), rows)
         assert file.base[:].itemsize == size
         assert str(file.base).endswith(f" of {type_name}")
@@ -503,3 +529,54 @@ def test_a_trained_scalar_quantizer_is_refused(tmp_path):
     write_trained("SQ8")(tmp_path / "a.faiss")
     with pytest.raises(ValueError, match="may not hold the vectors as they were given"):
         read(tmp_path / "a.faiss")
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "bool", "int16", "uint32"])
+def test_safetensors_of_any_real_type_give_their_values(tmp_path, dtype):
+    rows = (ROWS / 8).astype(getattr(ml_dtypes, dtype, dtype))
+    safetensors.numpy.save_file({"odd": np.ones(3, "u1"), "emb": rows}, tmp_path / "a.safetensors")
+    np.testing.assert_array_equal(read(tmp_path / "a.safetensors"), rows.astype(np.float64))
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b""])
+@pytest.mark.parametrize(
+    ("d", "keys"),
+    [(25, ["New York", "a", "New Day", "Vitamin A", "São Paulo de Olivença", "Route 66"]), (2, ["a", "wört", "\xa0"])],
+)
+def test_binary_word2vec_takes_keys_with_spaces_and_values_that_look_like_words(tmp_path, line_end, d, keys):
+    keys = keys * 1000
+    rows = np.random.default_rng(0).standard_normal((len(keys), d), np.float32)
+    rows[1::7, 0] = np.frombuffer(b"ab ?", "<f4")[0]
+    records = (f"{key} ".encode() + row.tobytes() + line_end for key, row in zip(keys, rows, strict=True))
+    (tmp_path / "a.bin").write_bytes(f"{len(keys)} {d}\n".encode() + b"".join(records))
+    np.testing.assert_array_equal(read(tmp_path / "a.bin"), rows)
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (lambda source: source.unlink(), "takes rows from b.h5, which is missing"),
+        (lambda source: write_named_hdf5(source, {"other": ROWS}), r"b\.h5: .*'train' doesn't exist"),
+        (write_unfinished_hdf5((10, 6), 30), "not written in full"),
+    ],
+)
+def test_a_virtual_data_set_needs_all_its_sources(tmp_path, harm, cause):
+    layout = h5py.VirtualLayout((80, 6), "f4")
+    for start, name in ((0, "a.h5"), (40, "b.h5")):
+        write_hdf5(tmp_path / name, ROWS + start)
+        layout[start : start + 40] = h5py.VirtualSource(name, "train", ROWS.shape)
+        with h5py.File(tmp_path / f"from {name}", "w") as file:
+            file.create_virtual_dataset("train", layout)
+    np.testing.assert_array_equal(read(tmp_path / "from b.h5"), np.vstack([ROWS, ROWS + 40]))
+    with pytest.raises(ValueError, match="not written in full"):
+        read(tmp_path / "from a.h5")
+    harm(tmp_path / "b.h5")
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path / "from b.h5")
+
+
+def test_a_broken_link_does_not_make_the_queries_the_base(tmp_path):
+    write_named_hdf5(tmp_path / "a.h5", {"train": h5py.ExternalLink("gone.h5", "train"), "test": ROWS})
+    with pytest.raises(ValueError, match="'train' is a link to a file or a data set that is missing"):
+        read(tmp_path / "a.h5")
+    np.testing.assert_array_equal(read(tmp_path / "a.h5", array="test"), ROWS)

@@ -16,7 +16,7 @@ def torch():
 
 
 def read(path, **options):
-    with open_vectors(path, FileOptions(**options)) as file:
+    with open_vectors([path], FileOptions(**options)) as file:
         return file.base.floats(), file.base.dtype.itemsize
 
 
@@ -38,12 +38,51 @@ def test_a_dictionary_gives_its_tensors_by_name(torch, tmp_path):
         read(tmp_path / "a.pth")
 
 
-def test_no_code_in_the_file_is_run(torch, tmp_path):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_archive", [True, False])
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_later_pickle_protocols_are_read(torch, tmp_path, protocol, is_archive):
+    # So many tensors that the pickle refers back by long numbers, and texts that are shared, long, or name a module.
+    saved = {f"é{i}": torch.tensor(ROWS + i).half() for i in range(80)} | {"texts": ["torch", "a" * 300] * 2}
+    saved["last"] = torch.nn.Parameter(torch.tensor(ROWS).bfloat16())
+    torch.save(saved, tmp_path / "a.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=is_archive)
+    np.testing.assert_equal(read(tmp_path / "a.pt", array="é79"), (ROWS + 79, 2))
+    np.testing.assert_equal(read(tmp_path / "a.pt", array="last"), (ROWS, 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_odd_tensors_are_read_and_stop_no_other(torch, tmp_path):
+    rows = torch.tensor(ROWS)
+    saved = {"rows": rows, "sparse": rows.to_sparse(), "float8": rows.to(torch.float8_e4m3fn)}
+    saved["quantised"] = torch.quantize_per_tensor(rows, 0.5, 3, torch.qint8)
+    torch.save(saved | {"complex": rows.to(torch.complex32)}, tmp_path / "a.pt")
+    for name in saved:
+        np.testing.assert_equal(read(tmp_path / "a.pt", array=name), (ROWS, 4))
+    with pytest.raises(ValueError, match="expected real numbers"):
+        read(tmp_path / "a.pt", array="complex")
+
+
+def test_the_old_format_may_end_like_an_archive(torch, tmp_path):
+    rows = np.frombuffer(b"PK\5\6" + bytes(18), np.uint8)[None]
+    torch.save(torch.tensor(rows), tmp_path / "a.pt", _use_new_zipfile_serialization=False)
+    np.testing.assert_equal(read(tmp_path / "a.pt"), (rows, 1))
+
+
+def test_ids_may_be_a_list_beside_the_tensor(torch, tmp_path):
+    torch.save({"rows": torch.tensor(ROWS[:2]), "names": ["a", "007"]}, tmp_path / "a.pt")
+    with open_vectors([tmp_path / "a.pt"], FileOptions(ids="names")) as file:
+        assert file.ids.tolist() == ["a", "007"]
+
+
+@pytest.mark.parametrize("is_archive", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_no_code_in_the_file_is_run(torch, tmp_path, protocol, is_archive):
     class LeavesAMark:
         def __reduce__(self):
             return open, (str(tmp_path / "mark"), "w")
 
-    torch.save({"rows": torch.tensor(ROWS), "other": LeavesAMark()}, tmp_path / "a.pt")
+    saved = {"rows": torch.tensor(ROWS), "other": LeavesAMark()}
+    torch.save(saved, tmp_path / "a.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=is_archive)
     with pytest.raises(ValueError, match="could run code; save the tensor alone"):
         read(tmp_path / "a.pt")
     assert not (tmp_path / "mark").exists()
@@ -51,8 +90,8 @@ def test_no_code_in_the_file_is_run(torch, tmp_path):
 
 def test_a_torch_whose_safe_loading_has_a_hole_is_refused(torch, tmp_path, monkeypatch):
     torch.save(torch.tensor(ROWS), tmp_path / "a.pt")
-    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
-    with pytest.raises(ImportError, match=r"needs torch 2\.6"):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    with pytest.raises(ImportError, match=r"needs torch 2\.10"):
         read(tmp_path / "a.pt")
 
 

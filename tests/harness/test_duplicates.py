@@ -48,7 +48,8 @@ def test_a_cosine_of_1_finds_every_multiple_and_no_zero_row(repeats):
 
 
 def test_the_default_takes_only_exact_copies_and_keeps_rows_with_nan(repeats):
-    assert repeats(np.float32([[0], [1e-45], [np.nan], [np.nan], [-0.0]])) == [0, 1, 2, 3, 0]
+    with pytest.warns(UserWarning, match="2 of 5 rows hold NaN or an infinity.* the first is row 2"):
+        assert repeats(np.float32([[0], [1e-45], [np.nan], [np.nan], [-0.0]])) == [0, 1, 2, 3, 0]
 
 
 def test_a_prepared_id_map_gives_its_own_ids(tmp_path):

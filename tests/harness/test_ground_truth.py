@@ -1,3 +1,4 @@
+import re
 import struct
 import sys
 import tracemalloc
@@ -11,7 +12,7 @@ import safetensors.numpy
 from faiss.contrib.vecs_io import ivecs_read
 
 import adaptive_index as ai
-from adaptive_index.datafiles import open_base
+from adaptive_index.datafiles import open_vectors
 from adaptive_index.datafiles.metrics import unit_length
 from adaptive_index.datafiles.parts import Part
 from adaptive_index.harness import ground_truth
@@ -31,6 +32,7 @@ def search(tmp_path):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:.*hold NaN")
 @pytest.mark.parametrize("metric", ["l2", "ip"])
 @pytest.mark.parametrize(("chunk_rows", "k"), [(None, 10), (64, 10), (7, 10), (100, 400)])
 def test_any_chunking_gives_the_oracles_bits_ties_infinities_and_padding_included(
@@ -134,6 +136,7 @@ def test_big_anns_layout_holds_squared_distances_or_inner_products(written, name
         ("ip", "ip", [0, 1, 2, -1], [-12, 0, 6, np.inf]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:VIBE reads the 100th")
 def test_ann_benchmarks_layout_holds_the_data_and_true_distances(written, metric, word, neighbours, distances):
     rows = [[6, 8], [0, 5**0.5], [-3, 0]]
     with h5py.File(written("truth.hdf5", rows, [2, 0], 4, metric)) as file:
@@ -148,10 +151,30 @@ def test_ann_benchmarks_layout_holds_the_data_and_true_distances(written, metric
     [("l2", "euclidean", (8 + 80**0.5) / 3), ("cosine", "cosine", 3.4 / 3), ("ip", "ip", -2)],
 )
 def test_vibe_gets_its_own_word_and_the_average_distances(written, monkeypatch, metric, word, average):
-    monkeypatch.setattr("adaptive_index.datafiles.answers._VALUES_AT_ONCE", 4)
-    with h5py.File(written("a.hdf5", [[6, 8], [0, 5**0.5], [-3, 0]], [2, 0], 1, metric, hdf5_for="vibe")) as file:
+    monkeypatch.setattr("adaptive_index.harness.answers._VALUES_AT_ONCE", 4)
+    with h5py.File(written("a.hdf5", [[6, 8], [0, 5**0.5], [-3, 0]], [2, 0], 100, metric, hdf5_for="vibe")) as file:
+        assert file["distances"].shape == (1, 100)
         assert file.attrs["distance"] == word
         np.testing.assert_allclose(file["avg_distances"], [average], rtol=1e-6)
+
+
+def test_too_few_neighbours_for_vibe_are_refused_if_it_was_asked_for(written):
+    with pytest.raises(ValueError, match="needs -k 100 or more"):
+        written("a.hdf5", [[1]], [2], 99, hdf5_for="vibe")
+    with pytest.warns(UserWarning, match="needs -k 100 or more"):
+        written("a.hdf5", [[1]], [2], 99, "ip")
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_rows_and_queries_that_are_not_finite_are_counted_and_the_first_is_named(search, dtype, metric):
+    rows = np.ones((9, 2), dtype)
+    rows[4, 0], rows[5, 1], rows[8] = np.inf, np.nan, -np.inf
+    with pytest.warns(UserWarning, match="NaN") as caught:
+        search(rows, rows[3:6], 1, metric, chunk_rows=2)
+    of_queries, of_rows = (str(warning.message) for warning in caught)
+    assert re.search(r"queries\.npy: 2 of 3 queries hold NaN or an infinity.* the first is row 1$", of_queries)
+    assert re.search(r"base\.npy: 3 of 9 rows hold NaN or an infinity.* the first is row 4$", of_rows)
 
 
 def test_bytes_go_into_hdf5_as_floats_since_the_suites_subtract_them(tmp_path):
@@ -282,7 +305,7 @@ def test_an_index_file_that_is_replaced_before_its_turn_is_named(tmp_path):
     index.add(np.random.default_rng(0).random((2000, 4)))
     index.prepare()
     ai.write_index(index, tmp_path / "rows.faiss")
-    with open_base([tmp_path / "rows.faiss"]) as file:
+    with open_vectors([tmp_path / "rows.faiss"]) as file:
         index.remove_ids([0])
         ai.write_index(index, tmp_path / "rows.faiss")
         with pytest.raises(ValueError, match=r"rows\.faiss: the file has changed"):

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from adaptive_index.datafiles import FileOptions
 from adaptive_index.harness.workload import load_workload
 
 ROWS = np.random.default_rng(0).standard_normal((200, 4)).astype(np.float32)
@@ -73,3 +74,10 @@ def test_the_base_may_be_a_list_of_files_and_the_query_flat(tmp_path):
     np.save(tmp_path / "b.npy", ROWS[50:])
     workload = load_workload([tmp_path / "a.npy", str(tmp_path / "b.npy")], ROWS[0])
     np.testing.assert_equal((workload.base, workload.queries), (ROWS, ROWS[:1]))
+
+
+@pytest.mark.parametrize(("names", "query_array"), [(("train", "test"), None), (("image", "text"), "text")])
+def test_a_table_may_hold_its_queries_in_another_column(tmp_path, names, query_array):
+    pd.DataFrame(dict(zip(names, (list(ROWS), list(ROWS + 1)), strict=True))).to_parquet(tmp_path / "a.parquet")
+    workload = load_workload(tmp_path / "a.parquet", options=FileOptions(query_array=query_array))
+    np.testing.assert_equal((workload.base, workload.queries), (ROWS, ROWS + 1))
