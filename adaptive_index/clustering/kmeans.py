@@ -18,7 +18,7 @@ from adaptive_index.flat.stand_in import StandIn
 
 def exact_metric(index: Any) -> Metric | None:
     """Return the metric of a flat float32 index, ours or faiss's, that the engine can search. Otherwise None."""
-    native = native_of(index) if isinstance(index, faiss.Index) else None
+    native: Any = native_of(index) if isinstance(index, faiss.Index) else None
     if type(native) in swig.NATIVE_FLOAT32 and native.metric_type in KINDS and native.d > 0:
         return Metric(KINDS[native.metric_type], native.metric_arg)
     return None
@@ -32,12 +32,11 @@ def cluster_into(
 
     table, metric = as_table(x, index.d), exact_metric(index)
     assert metric
-    if weights is not None and (weights := converted(weights, np.float32, "weights")).shape != (len(table),):
-        raise InputError(
-            f"weights must have one number for each of the {len(table)} rows, not the shape {weights.shape}"
-        )
+    shares = None if weights is None else converted(weights, np.float32, "weights")
+    if shares is not None and shares.shape != (len(table),):
+        raise InputError(f"weights must have one number for each of the {len(table)} rows, not {shares.shape}")
     first = np.empty((0, index.d), np.float32) if given is None else as_vectors(given, index.d, "init_centroids")
-    centroids, statistics = train(table, k, settings, metric, weights, first)
+    centroids, statistics = train(table, k, settings, metric, shares, first)
     index.reset()
     index.add(centroids)
     return centroids, statistics
@@ -68,7 +67,7 @@ class Clustering(faiss.Clustering, metaclass=StandIn):
             entry = faiss.ClusteringIterationStats()
             for name, value in each._asdict().items():
                 setattr(entry, name, value)
-            self.iteration_stats.push_back(entry)
+            self.iteration_stats.push_back(entry)  # type: ignore[attr-defined]
 
 
 class Kmeans(faiss.Kmeans, metaclass=StandIn):
@@ -111,7 +110,7 @@ class Kmeans(faiss.Kmeans, metaclass=StandIn):
             RuntimeError: There are fewer rows than clusters, or a value is not finite.
         """
         if not self._is_ours() or exact_metric(self.index) is None or self.index.d != self.d:
-            return super().train(x, weights, init_centroids)
+            return super().train(x, weights, init_centroids)  # type: ignore[arg-type]
         self.centroids, statistics = cluster_into(self.index, x, self.k, self.cp, weights, init_centroids)
         self.iteration_stats = [each._asdict() for each in statistics]
         self.obj = np.array([each.obj for each in statistics])

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import faiss
 import numpy as np
 
 from adaptive_index.clustering.bounds import Bounds, bounds_pay
@@ -17,6 +16,7 @@ from adaptive_index.engine.kernels.rows import Span, as_rows, positions_in, take
 from adaptive_index.engine.kernels.tuning import TUNING, Tuning, cost_of
 from adaptive_index.engine.runtime.interrupts import check_interrupt
 from adaptive_index.engine.runtime.threads import new_stop_flag, run
+from adaptive_index.flat import swig
 from adaptive_index.hooks import ordering_source
 
 _SUMS_AT_ONCE = 2**16  # values, which stay in the second-level cache
@@ -140,7 +140,7 @@ class _Averaging:
 
 def _split(centroids: np.ndarray, totals: np.ndarray, members: int) -> list[int]:
     """Give each empty cluster half of another, as faiss does. Return both of each such pair."""
-    draws, k, pairs = faiss.RandomGenerator(_SPLIT_SEED), len(centroids), []
+    draws, k, pairs = swig.real.RandomGenerator(_SPLIT_SEED), len(centroids), []
     nudges = _NUDGE * (1 - 2 * (np.arange(centroids.shape[1], dtype=np.float32) % 2))
     for empty in np.flatnonzero(totals == 0).tolist():
         chances = ((totals - 1) / np.float32(members - k)).tolist()

@@ -13,6 +13,7 @@ from adaptive_index.engine.kernels.metrics import sign_of
 from adaptive_index.engine.kernels.rows import Span, take_rows
 from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.engine.runtime.threads import new_stop_flag, run
+from adaptive_index.flat import swig
 from adaptive_index.flat.inputs import as_vectors, readable_in_place
 from adaptive_index.flat.openmp import between_forks
 
@@ -119,7 +120,7 @@ def _drawn(total: int, k: int, settings: Any, seed: int) -> np.ndarray | None:
         return None
     if not settings.use_faster_subsampling:
         return _permutation(total, seed)[:count].astype(np.int64)
-    draws = faiss.SplitMix64RandomGenerator(seed)
+    draws = swig.real.SplitMix64RandomGenerator(seed)
     return np.fromiter((draws.rand_int64() % total for _ in range(count)), np.int64, count)
 
 
@@ -127,7 +128,7 @@ def _permutation(count: int, seed: int) -> np.ndarray:
     if count >= 2**31:
         raise RuntimeError(f"Dataset too large ({count}) for standard subsampling; set use_faster_subsampling=true")
     order = np.empty(count, np.int32)
-    faiss.rand_perm(faiss.swig_ptr(order), count, seed)
+    swig.real.rand_perm(faiss.swig_ptr(order), count, seed)
     return order
 
 
@@ -165,7 +166,7 @@ def _choose_centroids(
     if given < k and method == 0:
         centroids[given:] = take_rows(rows, drawn[_permutation(len(drawn), seed)[given:k]])
     elif given < k:
-        chooser, vectors = faiss.ClusteringInitialization(d, k - given), take_rows(rows, drawn)
+        chooser, vectors = swig.real.ClusteringInitialization(d, k - given), take_rows(rows, drawn)
         chooser.method, chooser.seed, chooser.afkmc2_chain_length = method, seed, settings.afkmc2_chain_length
         places = faiss.swig_ptr(centroids[given:]), given, faiss.swig_ptr(centroids) if given else None
         between_forks(chooser.init_centroids, len(vectors), faiss.swig_ptr(vectors), *places)

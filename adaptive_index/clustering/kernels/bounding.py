@@ -211,7 +211,9 @@ def _assign_panel(
             scores[member] = score(rows, scoring, centroids.wide[own[place]], row_at(sample, member))
     growth, widest = _set_radii(coded, centroids, panel, members, scores, terms)
     for first in range(0, len(margins), LANES):
-        simd.store(margins, first, simd.load(margins, first) - (simd.load(centroids.drifts, first) + growth))
+        simd.store(
+            margins, first, simd.load(margins, first) - (simd.load(centroids.drifts, first) + np.float32(growth))
+        )
     mark_up_to(margins, len(centroids.wide), 0, scratch.masks)
     opened = scratch.opened[: list_bits(scratch.masks, len(centroids.wide), scratch.opened)]
     fetched, groups = 0, (len(opened) + GROUP - 1) // GROUP
@@ -261,7 +263,7 @@ def _set_radii(
         growth = max(growth, radius - numbers[RADIUS, place]) if radius < np.inf else np.float32(np.inf)
         numbers[RADIUS, place], widest = radius, max(widest, radius)
         terms[place] = numbers[SQUARE, place] - radius * radius
-    return growth, np.float64(widest)
+    return np.float64(growth), np.float64(widest)
 
 
 @subroutine
