@@ -247,7 +247,7 @@ def _divide(request: Request, index: Statistics, rows: int, threads: int) -> tup
 def _room_for_hits(request: Request, index: Statistics, queries: int) -> int:
     """One query's always fit. The sizes that a plan is given may have been rounded down by a sixteenth."""
     rows = index.rows + index.rows // 8
-    return _rounded_up(max(min(queries * rows, index.tuning.chunk_hits), rows)) if request.wanted.is_range else 0
+    return max(_rounded_up(min(queries * rows, index.tuning.chunk_hits)), rows) if request.wanted.is_range else 0
 
 
 def _rounded_up(count: int) -> int:

@@ -158,9 +158,8 @@ def find_duplicates(
     while left:
         assert threshold is not None
         # Batches grow large only while few repeats are found. Then the whole job decides whether to prepare.
-        search = driver.plan_range(
-            rows, size if size <= _LARGE_BATCH else (left + 1) // 2, Selection(Span(0, 0)), threads
-        )
+        planned = _LARGE_BATCH if size <= _LARGE_BATCH else (left + 1) // 2
+        search = driver.plan_range(rows, min(planned, left), Selection(Span(0, 0)), threads)
         batch, answered = np.flatnonzero(is_open)[: min(size, search.plan.chunk_queries)], list[int]()
         search.run(rows, Selection(Span(0, len(batch), batch), is_open), threshold, True, close)
         before, left, size = left, int(np.count_nonzero(is_open)), 2 * sum(answered)

@@ -33,6 +33,13 @@ def keeping_to_bytes(tune):
     tune(summing=Cost(1e4, 0))
 
 
+@pytest.fixture
+def keeping_bounds(tune, monkeypatch):
+    """Let k-means assign by its bounds, however few the rows and however little they prune."""
+    tune(verified_for_a_member=math.inf, thread_handover=1e-3, finding_axes=0)
+    monkeypatch.setattr("adaptive_index.clustering.lloyd.bounds_pay", lambda *_: True)
+
+
 @pytest.fixture(scope="session")
 def primitive_kernels():
     libraries.load("primitives")

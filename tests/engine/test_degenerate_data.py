@@ -6,15 +6,18 @@ A test that is meant for one path watches its kernel, so that a change of tuning
 import numpy as np
 import pytest
 
+from adaptive_index.clustering.kernels.bounding import assign_blocks
 from adaptive_index.engine import STORED_TYPES
 from adaptive_index.engine.kernels.scans.assigning import UNDECIDED, assign
 from adaptive_index.engine.kernels.scans.searching import search_chunk
 from adaptive_index.engine.kernels.stages.collecting import READ, REFINED
 from adaptive_index.engine.kernels.tuning import Cost
 from tests import oracle
+from tests.clustering.support import steps_agree
 from tests.engine.support import (
     KINDS,
     assert_exact,
+    correlated,
     drawn,
     engine_for,
     just_beyond,
@@ -252,3 +255,22 @@ def test_the_search_of_a_few_rows(dtype, metric):
         for some in np.split(40 * queries[:20], 10):
             expected = oracle.search(values, some, k, metric, np.isin(np.arange(len(rows)), span))
             assert same_bits(engine_for(rows, metric).search(rows, some, k, 1, span, rounded=True), expected)
+
+
+@euclidean_metrics
+@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.usefixtures("keeping_bounds")
+def test_k_means_keeps_its_bounds_between_iterations(tune, watch, seed, metric):
+    tune(most_rotated_share=[0, 1][seed % 2], uncoded_share=[0.02, 1][seed // 8])
+    rng, (rows, _) = np.random.default_rng(seed), drawn(seed, [2, 7, 33, 70, 20], parts=4)
+    centroids = rows[rng.permutation(len(rows))[: rng.choice([3, 20, 70])]]
+    weights, calls = rng.random(len(rows), np.float32) + 0.1 if seed % 3 == 0 else None, watch(assign_blocks)
+    assert all(steps_agree(rows, centroids, metric, 5, 1 + seed % 3, weights))
+    assert len(calls) >= 4
+
+
+@pytest.mark.parametrize("dtype", [each for each in STORED_TYPES if each != np.float64], ids=type_name)
+@pytest.mark.usefixtures("keeping_bounds")
+def test_k_means_on_every_stored_type(dtype):
+    rows, values = stored_as(20 * correlated(np.random.default_rng(0), 1100, 33), dtype)
+    assert all(steps_agree(rows, values[:9].astype(np.float32), iterations=12, values=values))

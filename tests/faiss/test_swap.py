@@ -25,7 +25,7 @@ from tests.flat.support import (
 )
 
 CLASSES = {"IndexFlat", "IndexFlatL2", "IndexFlatIP", "IndexIDMap", "IndexIDMap2", "IndexPreTransform"}
-CLASSES.add("IndexScalarQuantizer")
+CLASSES |= {"IndexScalarQuantizer", "Kmeans", "Clustering", "IndexIVFFlat", "IndexIVFPQ", "IndexIVFScalarQuantizer"}
 FILTERS = {"IDSelectorArray", "IDSelectorBatch", "SearchParameters"}
 FUNCTIONS = {"index_factory", "knn", "clone_index", "downcast_index", "deserialize_index", "read_index", "write_index"}
 FUNCTIONS |= {"normalize_L2", "matrix_bucket_sort_inplace"}
@@ -135,7 +135,7 @@ def test_the_factory_and_clone_index_give_ours_for_flat_indexes(description):
         assert index.metric_type == faiss.METRIC_INNER_PRODUCT
 
 
-@pytest.mark.parametrize("description", ["IVF4,Flat", "HNSW8,Flat", "IDMap,SQ8", "PCA8,SQ8", PANORAMA])
+@pytest.mark.parametrize("description", ["IVF4,PQ4x4fs", "HNSW8,Flat", "IDMap,SQ8", "PCA8,SQ8", PANORAMA])
 def test_the_factory_and_clone_index_pass_other_types_through(description):
     index = faiss.index_factory(D, description)
     assert type(index) is type(real.index_factory(D, description))

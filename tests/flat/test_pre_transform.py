@@ -27,7 +27,7 @@ from tests.flat.support import (
     with_rows,
 )
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("one_thread", "through_the_engine")
 FORMS = ["L2norm,Flat", "IDMap,L2norm,Flat", "L2norm,IDMap,Flat", "IDMap2,PCA16,L2norm,Flat", "RR24,IDMap2,Flat"]
 every_form = pytest.mark.parametrize("form", FORMS)
 

@@ -147,3 +147,20 @@ def test_duplicates_stays_small_where_most_rows_are_near_copies_of_one():
         tracemalloc.stop()
     np.testing.assert_array_equal(numbers, np.append(np.arange(1000), np.zeros(3000)))
     assert peak < 3000**2 / 2 * 4  # the bytes of the copies' distances alone
+
+
+@pytest.mark.parametrize(
+    ("form", "metric", "thresh"),
+    [("Flat", "l2", 0), ("Flat", "l1", 0), ("Flat", "l2", -1), ("L2norm,Flat", "ip", 1), ("L2norm,SQfp16", "ip", 1.1)],
+)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_equal_rows_are_duplicates_at_any_threshold(form, metric, thresh, prepared):
+    rows = np.random.default_rng(0).standard_normal((2000, D)).astype(np.float32)
+    index, _ = with_rows(swap.index_factory(D, form, METRICS[metric]), np.vstack([rows, rows]))
+    if prepared:
+        index.prepare()
+    np.testing.assert_array_equal(index.duplicates(thresh), np.tile(np.arange(2000), 2))
+
+
+def test_equal_rows_are_no_duplicates_under_an_inner_product_that_is_no_cosine():
+    assert filled(np.float32([[0.1, 0], [0.1, 0], [3, 3], [3, 3]]), "ip").duplicates(1).tolist() == [0, 1, 2, 2]

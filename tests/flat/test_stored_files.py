@@ -97,7 +97,7 @@ def test_a_layout_of_the_first_version_is_left_aside(stored, tune, metric, flags
     rows, ids = plain.index.reconstruct_n(0, plain.ntotal), faiss.vector_to_array(plain.id_map)
     assert len(rows) == 120
     assert not index.is_prepared
-    assert (index.explain(rows[:3], 1).path == "pruned") == index.is_prepared
+    assert index.explain(rows[:3], 1).path == "plain" or index.is_prepared  # the first search starts a build
     for queries in (rows, *np.split(rows[::10], 12)):
         assert_exact(index, rows, metric, ids, queries=queries)
 

@@ -41,10 +41,10 @@ def test_each_metric_keeps_the_rows_that_a_plain_loop_keeps(repeats, dtype):
     assert repeats(stored, "cosine", min_similarity=0.93) == one_by_one(products / np.outer(lengths, lengths) >= 0.93)
 
 
-def test_a_cosine_of_1_finds_every_multiple_and_no_zero_row(repeats):
+def test_a_cosine_of_1_finds_every_multiple_and_every_equal_row(repeats):
     rows = np.random.default_rng(0).standard_normal((50, 300))
     found = repeats(np.vstack([rows, 3 * rows, np.zeros((2, 300))]), "cosine", min_similarity=1)
-    assert found == [*range(50), *range(50), 100, 101]
+    assert found == [*range(50), *range(50), 100, 100]
 
 
 def test_the_default_takes_only_exact_copies_and_keeps_rows_with_nan(repeats):

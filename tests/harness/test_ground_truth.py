@@ -262,7 +262,7 @@ def with_layouts(tmp_path, monkeypatch):
         return search(part, some, *arguments)
 
     monkeypatch.setattr(Part, "search", spy)
-    monkeypatch.setattr("adaptive_index.engine.Engine._prepare_if_it_pays", lambda *_: None)
+    monkeypatch.setattr("adaptive_index.engine.preparing.Preparer.make_up_for", lambda *_: False)
 
     def run(metric, chunk_rows):
         ground_truth.write_ground_truth(paths[:4], *paths[4:], 5, metric, chunk_rows)

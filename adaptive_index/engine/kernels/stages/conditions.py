@@ -50,7 +50,7 @@ def new_grouping(candidates: int) -> Grouping:
 
 
 @inlined
-def first_place(key: int, size: int) -> int:
+def first_place(key: int, size: int) -> np.int64:
     """Return where the search for a key starts in a hash table of fewer than 2^32 places."""
     return np.int64((np.uint64(key) * _GOLDEN >> np.uint64(32)) * np.uint64(size) >> np.uint64(32))
 
