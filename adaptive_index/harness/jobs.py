@@ -88,6 +88,25 @@ class OneAtATime(Job):
         return lambda: np.vstack([index.search(query, self.k)[1] for query in queries[:, None]])
 
 
+@dataclass(frozen=True)
+class SmallCalls(Job):
+    """An index in steady use, as in most retrieval programs. From 10,000 rows on it is prepared."""
+
+    size: int = 1  # queries in a call
+
+    @property
+    def is_batch(self) -> bool:  # type: ignore[override]
+        return self.size > 16
+
+    def describe(self, rows: np.ndarray) -> str:
+        return f"calls of {self.size} on {_shape(rows)}"
+
+    def start(self, library: Library, rows: np.ndarray, queries: np.ndarray) -> Run:
+        index = _filled(library, rows) if len(rows) < 10_000 else _prepared(_filled(library, rows))
+        calls = [queries[first : first + self.size] for first in range(0, len(queries), self.size)]
+        return lambda: np.concatenate([index.search(some, self.k)[1] for some in calls])
+
+
 class IndexPerRequest(Job):
     def describe(self, rows: np.ndarray) -> str:
         return f"make, fill and search {_shape(rows)}, {self.queries:,} times"
@@ -201,6 +220,11 @@ JOBS: dict[str, dict[str, Job]] = {
         "one at a time": OneAtATime(1000, rows=1000, columns=64),
         "growing cache": GrowingCache(2000, rows=2000, columns=64),
         "index per request": IndexPerRequest(200, rows=200, columns=64),
+    },
+    "small_calls": {
+        f"{size} on {n} rows": SmallCalls(256, rows=n, size=size)
+        for n in (100, 1000, 10_000)
+        for size in (1, 4, 16, 64)
     },
     "filter": {"id batch": BatchFilter(100), "id range": RangeFilter(100), "while adding": Ingest(100)},
 }

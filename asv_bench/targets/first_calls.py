@@ -16,10 +16,11 @@ ROWS = 100_000
 EMBEDDINGS = ("minilm", "mpnet", "e5")
 LARGE_K_JOB = 1000, 1000
 # By the number of queries and k.
-AVX2_TARGETS = {(100, 10): 1.25, (1000, 10): 1.4, (1000, 100): 1.2, LARGE_K_JOB: 1.2}
-VNNI_TARGETS = {(100, 10): 1.25, (1000, 10): 2.4, (1000, 100): 1.6, LARGE_K_JOB: 1.2}
+AVX2_TARGETS = {(100, 10): 2, (1000, 10): 1.4, (1000, 100): 1.2, LARGE_K_JOB: 1.2}
+VNNI_TARGETS = {(100, 10): 2, (1000, 10): 2.4, (1000, 100): 1.6, LARGE_K_JOB: 1.2}
 TARGETS = dict.fromkeys(("avx2", "avx-vnni", "avx512"), AVX2_TARGETS) | {"avx512-vnni": VNNI_TARGETS}
 AVX2_LARGE_K_TARGET_ON_FEWER_ROWS = 0.8
+KNN_TARGET = 1.25  # for 100 queries. It fills nothing, so huge pages gain nothing
 
 
 def target_of(job, name, rows):
@@ -77,7 +78,9 @@ def knn(name, base, queries, repeats):
         if job.k == K:
             calls = [partial(each, queries[: job.queries], base, K) for each in (faiss_knn_by_product, swap.knn)]
             label = f"{name}: {job.queries} queries, k = {K}, faiss.knn"
-            show_ratio(label, median_seconds(calls, repeats), target_of(job, name, len(base)))
+            target = target_of(job, name, len(base))
+            target = KNN_TARGET if target and job.queries == 100 else target
+            show_ratio(label, median_seconds(calls, repeats), target)
 
 
 def main():

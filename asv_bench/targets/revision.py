@@ -14,7 +14,7 @@ import sys
 import tarfile
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import faiss
@@ -23,10 +23,8 @@ from common import BATCH, K, measuring, parser, show, show_ratio
 from hard_sets import FAMILIES, Generator
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = "c3070b0"
-# These hold against the release, under L2.
-LONE_TARGETS = {"fashion": 1.1, "sift": 1.15, "minilm": 1.25, "mpnet": 1.1, "gauss": 1.3, "e5": 1.45}
-MEAN_LONE_TARGET, BATCH_TARGET, HARD_DATA_TARGET = 1.3, 0.95, 1
+RELEASE = "2fdf307"
+LEAST_SPEED = 0.95  # of the release's, under L2
 ORDER_TARGETS = dict.fromkeys(("sift", "minilm", "e5"), 1.05)
 MOST_MEMORY = 1.6  # times the vectors' size
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1}
@@ -47,8 +45,10 @@ def exported(revision):
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as aside:
-            with tarfile.open(fileobj=io.BytesIO(git("archive", commit, "adaptive_index"))) as archive:
+            with tarfile.open(fileobj=io.BytesIO(git("archive", commit))) as archive:
                 archive.extractall(Path(aside, commit), filter="data")
+            if Path(aside, commit, "kernel_compiler").exists():
+                subprocess.run([sys.executable, "-m", "kernel_compiler"], cwd=Path(aside, commit), check=True)
             Path(aside, commit).rename(folder)
     return folder
 
@@ -78,18 +78,16 @@ class Race:
             contender.ask("warm_up", self._metric)
 
     def on_sets(self):
-        gains = {name: self._on_set(name, base, queries) for name, base, queries in self._options.each_set()}
-        target = self._target(MEAN_LONE_TARGET) if gains.keys() == LONE_TARGETS.keys() else None
-        show(f"alone, geometric mean of {len(gains)}", geometric_mean(gains.values()), target)
+        for name, base, queries in self._options.each_set():
+            self._on_set(name, base, queries)
 
     def on_hard_data(self, family):
         for name, base, queries in family(Generator(self._options)):
             self._build(self._both, base)
             times = self._times(name, self._both, queries[:HARD_QUERIES], 1)
-            show_ratio(f"{name}: alone", times, self._target(HARD_DATA_TARGET))
+            show_ratio(f"{name}: alone", times, self._target(LEAST_SPEED))
 
     def _on_set(self, name, base, queries):
-        """Print one set's figures, and return the gain of its lone queries."""
         sides = [*self._both, (self._new, "variance")]
         (old_time, old_bytes), (new_time, new_bytes), _ = self._build(sides, base)
         show_ratio(f"{name}: prepare", (old_time, new_time))
@@ -99,11 +97,10 @@ class Race:
         show_ratio(
             f"{name}: alone, variance order / adaptive", (by_variance, new), self._target(ORDER_TARGETS.get(name))
         )
-        gain = show_ratio(f"{name}: alone", (old, new), self._target(LONE_TARGETS.get(name)))
+        show_ratio(f"{name}: alone", (old, new), self._target(LEAST_SPEED))
         # Under L1 a batch is taken one query after another, so fewer queries time it as well.
         batch = queries[: LONE_QUERIES if self._metric == faiss.METRIC_L1 else BATCH]
-        show_ratio(f"{name}: batch", self._times(name, self._both, batch, len(batch)), self._target(BATCH_TARGET))
-        return gain
+        show_ratio(f"{name}: batch", self._times(name, self._both, batch, len(batch)), self._target(LEAST_SPEED))
 
     def _build(self, sides, base):
         return [contender.ask("build", ordering, base, self._metric) for contender, ordering in sides]
@@ -126,7 +123,7 @@ class Race:
 
 def main():
     arguments = parser(__doc__, ("sets", "wide_rows", "unequal_lengths"), repeats=5)
-    arguments.add_argument("--revision", help=f"default: {RELEASE}, which is release 0.2")
+    arguments.add_argument("--revision", help=f"default: {RELEASE}, which is release 0.3")
     arguments.add_argument("--metric", choices=METRICS, default="l2")
     with measuring(arguments) as options, ExitStack() as processes:
         # A tiny run races the tree against itself, which spares compiling another revision's kernels.

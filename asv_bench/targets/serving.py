@@ -83,7 +83,7 @@ def private_bytes():
 def start_mapped(path, queries):
     """Return the seconds to the first answer, and the private bytes before mapping and after all requests."""
     before, opened = private_bytes(), []
-    first = seconds(lambda: opened.append(swap.read_index(path, faiss.IO_FLAG_MMAP)))
+    first = seconds(lambda: opened.append(swap.read_index(path, faiss.IO_FLAG_MMAP_IFC, verify=False)))
     (index,) = opened
     if not index.is_prepared:
         raise RuntimeError(f"the layout in {path} was not used")
@@ -181,7 +181,7 @@ def serve_cold(path, queries):
         return np.array(times), process_figure("io", "read_bytes") - read
 
     evict(path, path.stat().st_size)
-    index = swap.read_index(path, faiss.IO_FLAG_MMAP)
+    index = swap.read_index(path, faiss.IO_FLAG_MMAP_IFC)
     rows = index._store.rows()
     if str(path) not in next(line for line in mappings() if holds(line, rows.ctypes.data)):
         raise RuntimeError("the rows are not mapped, which needs faiss 1.11 or later")

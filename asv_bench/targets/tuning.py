@@ -1,9 +1,9 @@
-"""The numbers of engine/tuning.py at other values: the default's time / the changed engine's, so above 1 is a gain.
+"""The numbers of engine/kernels/tuning.py at other values: the default's time / the changed engine's, so above 1 is a gain.
 
-    tuning.py ../sets --sets sift e5 --fields columns.strips_ahead --factors 0.25 0.5 2 4 --calls 1
-    tuning.py ../sets --fields widths block_growth --k 100
+    tuning.py ../sets --sets sift e5 --fields strips_ahead --factors 0.25 0.5 2 4 --calls 1
+    tuning.py ../sets --fields refining block_growth --k 100
 
-A name such as `widths` stands for every number within it. A factor of 1 shows the noise.
+A name such as `refining` stands for both numbers of that cost. A factor of 1 shows the noise.
 """
 
 from functools import partial
@@ -13,30 +13,26 @@ import numpy as np
 from common import MODES, OUR_QUERIES, K, measuring, parser, per_query, show_ratio
 
 from adaptive_index.engine import Engine, Kind, Metric
-from adaptive_index.engine.kernels.tuning import TUNING, Tuning
+from adaptive_index.engine.kernels.tuning import TUNING, Cost
 from adaptive_index.hooks import ordering_source
 
 METRICS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1}
-USUAL_FIELDS = ["columns.strips_ahead", "round_growth", "block_growth"]
-
-
-def fields_of(group):
-    return group._asdict() if isinstance(group, tuple) else group.as_dict()
+LAYOUT_FIELDS = ("narrow_block", "block", "block_growth")
+USUAL_FIELDS = ["strips_ahead", "round_growth", "block_growth"]
 
 
 def numbers_in(group, prefix=""):
     """Yield the dotted name and the value of every number, in its declared type."""
-    types = get_type_hints(type(group))
-    for name, value in fields_of(group).items():
-        if types[name] in (int, float):
-            yield prefix + name, types[name](value)
+    for name, value in group.as_dict().items():
+        if isinstance(value, Cost):
+            yield from numbers_in(value, f"{name}.")
         else:
-            yield from numbers_in(value, f"{prefix}{name}.")
+            yield prefix + name, get_type_hints(type(group))[name](value)
 
 
 def changed(group, dotted_name, value):
-    fields, (name, _, rest) = fields_of(group), dotted_name.partition(".")
-    return type(group)(**fields | {name: changed(fields[name], rest, value) if rest else value})
+    name, _, rest = dotted_name.partition(".")
+    return group.changed(**{name: changed(getattr(group, name), rest, value) if rest else value})
 
 
 def scaled(value, factor):
@@ -48,14 +44,7 @@ class Engines:
 
     def __init__(self, base, metric, prepared):
         self._base, self._metric, self._prepared = base, metric, prepared
-        self._read_by_preparing = names = set()
-
-        class Watched(Tuning):
-            def __getattribute__(self, name):
-                names.add(name)
-                return super().__getattribute__(name)
-
-        self._layout = self._layout_under(Watched(*TUNING)) if prepared else None
+        self._layout = self._layout_under(TUNING) if prepared else None
 
     def _empty(self, tuning):
         return Engine(self._base.shape[1], self._metric, ordering_source("adaptive"), auto_prepare=False, tuning=tuning)
@@ -68,8 +57,8 @@ class Engines:
     def under(self, tuning):
         engine = self._empty(tuning)
         if self._prepared:
-            differing = {name for name, usual in TUNING._asdict().items() if getattr(tuning, name) is not usual}
-            layout = self._layout_under(tuning) if differing & self._read_by_preparing else self._layout
+            is_same = all(getattr(tuning, name) == getattr(TUNING, name) for name in LAYOUT_FIELDS)
+            layout = self._layout if is_same else self._layout_under(tuning)
             engine.restore_layout(layout, len(self._base))
         return engine
 

@@ -98,7 +98,9 @@ def life_of(make, path):
     faiss.omp_set_num_threads(threads)
     faiss.write_index(index, str(path))
     loaded = [index, faiss.read_index(str(path)), pickle.loads(pickle.dumps(index))]
-    return path.read_bytes(), [(type(each), *(part.tolist() for part in each.search(QUERIES, 5))) for each in loaded]
+    return path.read_bytes(), [
+        (type(each).__name__, *(part.tolist() for part in each.search(QUERIES, 5))) for each in loaded
+    ]
 
 
 @pytest.mark.parametrize("make", NOT_FLAT.values(), ids=NOT_FLAT)

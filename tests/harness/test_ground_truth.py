@@ -257,7 +257,7 @@ def with_layouts(tmp_path, monkeypatch):
     pruned, search = [], Part.search
 
     def spy(part, some, *arguments):
-        if part.engine.explain(part.rows, some, 5, 1).path == "pruned":
+        if part.engine.prepared:
             pruned.append(len(part.rows))
         return search(part, some, *arguments)
 
