@@ -39,7 +39,7 @@ def write_index(
             data may follow in its stream.
         flags: faiss's `IO_FLAG_*` bits, which matter only to indexes that are not flat.
         layout: Whether to store the fast layout of a prepared index too, so that it is fast as soon as it is loaded.
-            That makes the file about half as large again, and release 0.1 cannot read it.
+            That adds 30 to 40% of the rows' size as float32, and release 0.1 cannot read it.
 
     Raises:
         IndexFileError: The file cannot be written, or the index was read with `verify=False` from a damaged one.

@@ -1,4 +1,4 @@
-"""A progress bar for a terminal. It shows that it is alive, also during one long step such as a first run's compile."""
+"""A progress bar for a terminal. It shows that it is alive, also during one long step such as preparing."""
 
 import threading
 from collections.abc import Iterator

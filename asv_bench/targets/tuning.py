@@ -1,4 +1,4 @@
-"""The numbers of engine/kernels/tuning.py at other values: the default's time / the changed engine's, so above 1 is a gain.
+"""The engine's tuning numbers at other values: the default's time / the changed engine's, so above 1 is a gain.
 
     tuning.py ../sets --sets sift e5 --fields strips_ahead --factors 0.25 0.5 2 4 --calls 1
     tuning.py ../sets --fields refining block_growth --k 100
