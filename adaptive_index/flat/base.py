@@ -10,11 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Allowed, Explanation, Ordering, widened
+from adaptive_index.engine.runtime.arithmetic import with_subnormals
 from adaptive_index.flat import file_format, hand_over, selectors, swig
 from adaptive_index.flat.encoding import encoded
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.fields import metric_field, plain_field, reading_method, shape_field
-from adaptive_index.flat.inputs import answered_in_kind, as_ids, as_integer, as_vectors, filled, rounded_to_float16
+from adaptive_index.flat.fields import (
+    appending_method,
+    handing_over_method,
+    metric_field,
+    plain_field,
+    reading_method,
+    shape_field,
+)
+from adaptive_index.flat.filters import IdLists, as_filters
+from adaptive_index.flat.ids import as_ids
+from adaptive_index.flat.inputs import answered_in_kind, as_integer, as_vectors, filled, output_for, rounded_to_float16
 from adaptive_index.flat.openmp import between_forks
 from adaptive_index.flat.self_join import SelfJoins
 from adaptive_index.flat.settings import Settings
@@ -53,6 +63,10 @@ class IndexBase(SelfJoins):
     def _encoded(self, x: ArrayLike, name: str = "x") -> np.ndarray:
         """Check the caller's vectors, and return them transformed and in the stored type."""
         return encoded(self._native, x, name)
+
+    def _stores_as_given(self) -> bool:
+        """Whether float32 vectors are stored unchanged, so that faiss's own `add` can lose nothing."""
+        return not self._store.is_narrow
 
     def _restored(self, rows: np.ndarray) -> np.ndarray:
         """Undo `_transformed`, as far as faiss can."""
@@ -121,10 +135,20 @@ class IndexBase(SelfJoins):
     thisown = plain_field("thisown")
 
     sa_code_size = reading_method("sa_code_size")
-    sa_encode = reading_method("sa_encode")
-    sa_decode = reading_method("sa_decode")
+    _sa_decode = reading_method("sa_decode")
     compute_residual = reading_method("compute_residual")
     compute_residual_n = reading_method("compute_residual_n")
+    # These take raw pointers, and faiss refuses many of them on a flat index. Inherited, each would be a hand-over.
+    search1 = reading_method("search1")
+    search_ex = reading_method("search_ex")
+    search_subset = reading_method("search_subset")
+    add_dataset = appending_method("add_dataset")
+    add_ex = appending_method("add_ex")
+    add_with_ids_ex = appending_method("add_with_ids_ex")
+    train_dataset = appending_method("train_dataset")
+    train_ex = appending_method("train_ex")
+    train_with_queries = appending_method("train_with_queries")
+    get_distance_computer = handing_over_method("get_distance_computer")
 
     @property
     def dtype(self) -> str:
@@ -168,8 +192,6 @@ class IndexBase(SelfJoins):
     def prepare(self) -> None:
         """Build the fast layout now, not when it starts to pay. Other threads' searches and changes go on meanwhile.
 
-        After a fresh install this waits for the compiler too.
-
         Raises:
             OrderingError: The ordering failed. The index still answers, by the plain scan.
             MemoryError: There is no room for the layout. The index is as it was.
@@ -185,6 +207,9 @@ class IndexBase(SelfJoins):
         D: np.ndarray | None = None,
         I: np.ndarray | None = None,  # noqa: E741 (faiss's name)
         numeric_type: int = FLOAT32,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Find the `k` nearest rows of each query.
 
@@ -195,6 +220,12 @@ class IndexBase(SelfJoins):
             D: An array to fill and return in place of a new one.
             I: The same for the ids.
             numeric_type: `faiss.Float16` rounds the queries to half precision first.
+            exclude: For each query, the ids that it must not get: a sequence with an array or list for each query, a
+                matrix padded with -1, or a scipy sparse matrix of queries by ids. Ids may repeat, or be absent.
+            among: For each query, the only ids that it may get, in the same forms. Queries that are given the same
+                array share their work.
+            groups: One integer for each row, in the order stored. The answer is then the best row of each of the `k`
+                best groups.
 
         Returns:
             D, the float32 distances, and I, the int64 ids, both of shape (n, k) and best first. A missing neighbour
@@ -203,23 +234,35 @@ class IndexBase(SelfJoins):
         Raises:
             InputError: An argument has the wrong shape, type or value.
         """
-        store = self._store
         queries = as_vectors(x, self._input_d())
         if numeric_type == FLOAT16:
             queries = rounded_to_float16(x)
         elif numeric_type != FLOAT32:
             require_float32(numeric_type)
-        found = store.lock.read(self._search, queries, as_integer(k, "k", 1), params)
+        found = self._store.lock.read(self._search, queries, as_integer(k, "k", 1), params, exclude, among, groups)
         if queries is not x:
             found = answered_in_kind(x, found)
         return found if D is None and I is None else filled(found, D=D, I=I)
 
-    def _search(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        distances, positions = self._nearest(queries, k, params)
+    def _search(self, queries: np.ndarray, k: int, params: Any, *filters: Any) -> tuple[np.ndarray, np.ndarray]:
+        distances, positions = self._scanned(self._store.scan_for(queries).search, queries, k, params, *filters)
         return distances, self._ids_at(positions)
 
-    def _nearest(self, queries: np.ndarray, k: int, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self._store.search(self._transformed(queries), k, None if params is None else self._allowed(params))
+    def _scanned(
+        self,
+        method: Callable[..., Any],
+        queries: np.ndarray,
+        limit: float,
+        params: Any,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
+    ) -> Any:
+        allowed, filters = None if params is None else self._allowed(params), None
+        if exclude is not None or among is not None or groups is not None:
+            filters = as_filters(self._keys(), len(queries), exclude, among, groups)
+        rows, threads = self._store.rows(), faiss.omp_get_max_threads()
+        return method(rows, self._transformed(queries), limit, threads, allowed, True, filters)
 
     def search_and_reconstruct(
         self,
@@ -235,7 +278,7 @@ class IndexBase(SelfJoins):
         queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
 
         def work() -> tuple[np.ndarray, ...]:
-            distances, positions = self._nearest(queries, k, params)
+            distances, positions = self._scanned(self._store.scan_for(queries).search, queries, k, params)
             vectors = np.full((*positions.shape, queries.shape[1]), np.nan, np.float32)
             present = positions >= 0
             vectors[present] = self._restored(widened(self._store.rows()[positions[present]]))
@@ -248,7 +291,13 @@ class IndexBase(SelfJoins):
         return filled(IndexBase.search(self, x, k)[1:], labels=labels)[0]
 
     def range_search(
-        self, x: ArrayLike, thresh: float, *, params: faiss.SearchParameters | None = None
+        self,
+        x: ArrayLike,
+        thresh: float,
+        *,
+        params: faiss.SearchParameters | None = None,
+        exclude: IdLists = None,
+        among: IdLists = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Find every row that is strictly nearer to a query than `thresh`.
 
@@ -256,46 +305,54 @@ class IndexBase(SelfJoins):
             x: The queries, of shape (n, d).
             thresh: The radius, which is squared under L2. Under inner product, rows must score above it.
             params: As for `search`.
+            exclude: As for `search`.
+            among: As for `search`.
 
         Returns:
             lims, of shape (n + 1,), and the flat arrays D and I. Query i has the distances and ids at
             `lims[i]:lims[i + 1]`, in the order in which their rows are stored.
 
         Raises:
-            InputError: `x` or `params` has the wrong shape or type.
+            InputError: An argument has the wrong shape or type.
         """
-        limits, scores, ids = self._store.lock.read(
-            self._range_search, as_vectors(x, self._input_d()), float(thresh), params
-        )
+        queries, radius = as_vectors(x, self._input_d()), with_subnormals(float, thresh)
+        limits, scores, ids = self._store.lock.read(self._range_search, queries, radius, params, exclude, among)
         return answered_in_kind(x, (limits.astype(np.uint64), scores, ids))
 
-    def _range_search(self, queries: np.ndarray, radius: float, params: Any) -> tuple[np.ndarray, ...]:
-        limits, scores, positions = self._scanned(
-            self._store.scan_for(queries).range_search, queries, radius, params, True
-        )
+    def _range_search(self, queries: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
+        limits, scores, positions = self._scanned(self._store.scan_for(queries).range_search, queries, *arguments)
         return limits, scores, self._ids_at(positions.astype(np.int64, copy=False))
 
-    def explain(self, x: ArrayLike, k: int, *, params: faiss.SearchParameters | None = None) -> Explanation:
-        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result.
-
-        A search of a few microseconds reads all rows directly. Here it takes the path that a larger one would.
-        """
-        store = self._store
-        queries, k = as_vectors(x, self._input_d()), as_integer(k, "k", 1)
-        explanation = store.lock.read(lambda: self._scanned(store.scan().explain, queries, k, params))
+    def explain(
+        self,
+        x: ArrayLike,
+        k: int,
+        *,
+        params: faiss.SearchParameters | None = None,
+        exclude: IdLists = None,
+        among: IdLists = None,
+        groups: ArrayLike | None = None,
+    ) -> Explanation:
+        """Run `search` with these arguments, and return an `Explanation` of its work in place of its result."""
+        store, search = self._store, (as_vectors(x, self._input_d()), as_integer(k, "k", 1), params)
+        explanation = store.lock.read(lambda: self._scanned(store.scan().explain, *search, exclude, among, groups))
         if store.handed_over_by and explanation.path != "faiss":
             return dataclasses.replace(explanation, reason=hand_over.reason(store.handed_over_by))
         return explanation
 
-    def _scanned(self, method: Callable[..., Any], queries: np.ndarray, limit: float, params: Any, *more: Any) -> Any:
-        allowed = None if params is None else self._allowed(params)
-        return method(
-            self._store.rows(), self._transformed(queries), limit, faiss.omp_get_max_threads(), allowed, *more
-        )
-
     def reconstruct_batch(self, key: ArrayLike, x: Any = None) -> Any:
         """Return the vectors with these ids, in the array `x` if given. Raise RuntimeError if an id is absent."""
         return filled((self._store.lock.read(self._vectors_of, as_ids(key, "key")),), x=x)[0]
+
+    def sa_encode(self, x: ArrayLike, codes: Any = None) -> Any:
+        """Return the bytes that `add` would store for `x`, of shape (n, `sa_code_size()`), in `codes` if given."""
+        rows = self._store.lock.read(self._encoded, x)
+        return filled(answered_in_kind(x, (rows.view(np.uint8).copy(),)), codes=codes)[0]
+
+    def sa_decode(self, codes: Any, x: Any = None) -> Any:
+        """Return the vectors that these codes stand for, in the array `x` if given."""
+        vectors = self._sa_decode(np.asarray(codes), output_for(x, "x", (len(codes), self.d), np.float32))
+        return answered_in_kind(codes, (vectors,))[0] if x is None else x
 
     def update_vectors(self, ids: ArrayLike, x: ArrayLike) -> None:
         """Replace the rows with these ids, in place. The index goes on pruning, and a call that fails changes nothing.
@@ -314,7 +371,7 @@ class IndexBase(SelfJoins):
     def _update(self, keys: np.ndarray, rows: np.ndarray) -> None:
         positions, from_the_end = np.unique(self._positions_of(keys)[::-1], return_index=True)
         if len(positions):
-            self._store.change(self._store.update, positions, rows[::-1][from_the_end])
+            self._store.change_rows(self._store.update, positions, rows[::-1][from_the_end])
 
     def remove_ids(self, x: ArrayLike | set[int] | faiss.IDSelector) -> int:
         """Remove the rows with these ids, or those that a selector accepts, and return how many there were.
@@ -324,7 +381,9 @@ class IndexBase(SelfJoins):
         Raises:
             InputError: `x` is neither a flat sequence of ids nor a selector. A boolean mask is refused.
         """
-        return self._store.lock.write(self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x"))
+        return self._store.lock.write(
+            self._remove, x if isinstance(x, faiss.IDSelector) else as_ids(x, "x", ordered=False)
+        )
 
     def _remove(self, wanted: np.ndarray | faiss.IDSelector) -> int:
         keys = self._keys()
@@ -336,7 +395,7 @@ class IndexBase(SelfJoins):
         count = int(np.count_nonzero(removed))
         if count:
             kept = ~removed
-            self._store.change(self._store.remove, kept, self._removal(kept))
+            self._store.change_rows(self._store.remove, kept, self._removal(kept))
         return count
 
     def reset(self) -> None:
@@ -370,6 +429,7 @@ class IndexBase(SelfJoins):
         IndexBase.check_compatible_for_merge(self, otherIndex)
         add_id = as_integer(add_id, "add_id", -(2**63))
         if is_ours(otherIndex):
+            otherIndex._store.verify()
             # Always the same order, or merges in opposite directions would wait for each other.
             first, second = sorted((self._store.lock, otherIndex._store.lock), key=id)
             first.write(second.write, self._merge, otherIndex._native, add_id, lambda: IndexBase.reset(otherIndex))
@@ -382,10 +442,10 @@ class IndexBase(SelfJoins):
         rows, ids = swig.rows_view(layers[-1]), None
         for layer in layers:
             if type(layer) in swig.NATIVE_ID_MAP:
-                ids = as_ids(swig.ids_view(layer) + add_id, "the other index's ids", len(rows))
+                ids = _shifted(as_ids(swig.ids_view(layer), "the other index's ids", len(rows)), add_id)
         if ids is None and add_id:
             raise RuntimeError(f"a flat index numbers its own rows, so add_id must be 0, not {add_id}")
-        self._store.change(self._append, rows, ids, empty_other)
+        self._store.change_rows(self._append, rows, ids, empty_other)
 
     def _append(self, rows: np.ndarray, ids: np.ndarray | None, afterwards: Callable[[], None] = lambda: None) -> None:
         """Do both `_extend` and `afterwards`, which must be safe to repeat, or neither."""
@@ -403,13 +463,15 @@ class IndexBase(SelfJoins):
             self._keys()  # refuses an index whose parts no longer match, and whose file could not be read
             file_format.write(self._native, store.settings.stored(), stream, store.layout() if with_layout else None)
 
+        self._store.verify()
         self._store.lock.read(write, self._store)
 
     def _copy(self, settings: Settings) -> Self:
+        self._store.verify()
         return self._from_native(self._store.lock.read(self._cloned_native), settings)
 
     def _cloned_native(self) -> swig.Native:
-        return between_forks(swig.cloned, self._native)
+        return between_forks(self._store.cloned, self._native)
 
     def __copy__(self) -> Self:
         return self._copy(self._store.settings)
@@ -425,8 +487,8 @@ class IndexBase(SelfJoins):
     def __setstate__(self, state: dict[str, bytes]) -> None:
         # faiss's key turns up when a patched process loads a pickle of a user's subclass.
         content = state["this"] if "this" in state else state["file"]
-        native, stored, _ = file_format.read(io.BytesIO(content), "the pickled index")
-        self._bind(native, Settings.from_stored(stored))
+        loaded = file_format.read(io.BytesIO(content), "the pickled index")
+        self._bind(loaded.native, Settings.from_stored(loaded.settings))
 
 
 def is_ours(index: Any) -> TypeGuard[IndexBase]:
@@ -441,6 +503,14 @@ def native_of(index: Any) -> swig.Native:
     if not isinstance(index, faiss.Index):
         raise InputError(f"expected a faiss index, not {index!r}")
     return swig.real.downcast_index(index)
+
+
+def _shifted(ids: np.ndarray, add_id: int) -> np.ndarray:
+    shifted = ids + add_id
+    wrapped = ids[(shifted < ids) != (add_id < 0)]
+    if len(wrapped):
+        raise InputError(f"add_id = {add_id} takes the id {wrapped[0]} out of the range of int64")
+    return shifted
 
 
 def _structure(layers: list[swig.Native]) -> list[tuple[bool, int]]:

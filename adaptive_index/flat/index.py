@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from adaptive_index.engine import Ordering
 from adaptive_index.flat import stored_types, swig
 from adaptive_index.flat.base import FLOAT32, is_ours, require_float32
+from adaptive_index.flat.encoding import as_float32_rows
 from adaptive_index.flat.errors import InputError
 from adaptive_index.flat.fields import plain_field, reading_method
 from adaptive_index.flat.flat_base import FlatBase
-from adaptive_index.flat.inputs import INT32_MAX, as_integer, as_vectors
+from adaptive_index.flat.inputs import INT32_MAX, as_integer
 from adaptive_index.flat.scalar_quantizer import IndexScalarQuantizer
 from adaptive_index.flat.settings import Settings
 from adaptive_index.flat.stand_in import StandIn
@@ -27,7 +28,7 @@ class _OfAnyStoredType(StandIn):
 
 
 class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
-    """An exact flat index with faiss's interface. It is a `faiss.IndexFlat`, and faiss holds its rows.
+    """An exact flat index with faiss's interface. It is a `faiss.IndexFlat`.
 
     Call `add` to store vectors, which are called rows, and `search` to find the nearest ones. A new index reads every
     row. It gets faster once it is prepared: it then has a layout, a compact copy of the rows with which it prunes
@@ -89,14 +90,12 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         """Append a float32 copy of the rows of `x`, of shape (n, d). Their ids go on from `ntotal`.
 
         Raises:
-            InputError: `x` has the wrong shape or type.
+            InputError: `x` has the wrong shape or type, or a value or a row that float32 cannot hold.
             MemoryError: There is no room for the rows. The index is as it was.
         """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
-        native = self._native
-        rows = as_vectors(x, native.d)
-        self._store.change(native.add_c, len(rows), faiss.swig_ptr(rows))
+        self._store.change_rows(self._store.append, as_float32_rows(x, self._native.d))
 
 
 class IndexFlat(AdaptiveFlatIndex):

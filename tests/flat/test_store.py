@@ -25,6 +25,7 @@ from adaptive_index import faiss as swap
 from adaptive_index.engine import preparing
 from tests import oracle
 from tests.flat.support import (
+    MAPPED,
     METRICS,
     QUERIES,
     ROWS,
@@ -104,7 +105,7 @@ class IndexLife(RuleBasedStateMachine):
     def prepare(self):
         self.index.prepare()
 
-    @rule(flags=st.sampled_from([0, faiss.IO_FLAG_MMAP]), prepare=st.booleans())
+    @rule(flags=st.sampled_from([0, MAPPED]), prepare=st.booleans())
     def save_and_load(self, flags, prepare):
         self.count("save")
         path = Path(self.folder.name, "index")
@@ -148,7 +149,7 @@ class Steps:
 
     def advance(self, preparer, reads):
         self.allowed = reads
-        wait_until(lambda: not preparer.is_building or (self.allowed == 0 and self.is_holding()))
+        wait_until(lambda: not preparer._running() or (self.allowed == 0 and self.is_holding()))
         self.allowed = 0
 
 
@@ -158,7 +159,7 @@ class IndexLifeBesideBuilds(IndexLife):
         self.steps, self.overlaps, self.has_forked = steps, overlaps, False
 
     def count(self, event):
-        self.overlaps[event] += self.preparer().is_building
+        self.overlaps[event] += bool(self.preparer()._running())
 
     def preparer(self):
         return self.index._store.engine()._preparer

@@ -7,11 +7,17 @@ then passed by address, whatever its size.
 import math
 import struct
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
 CACHE_LINE = 64
+
+# `SomeStruct | Absent` may be None. Where a kernel's caller has made sure that it is not, mypy cannot follow.
+if TYPE_CHECKING:
+    Absent = Any
+else:
+    Absent = None
 
 # An array's annotation gives its type and its number of dimensions. It must be C-contiguous.
 Bools = Annotated[np.ndarray, np.bool_, 1]
@@ -66,6 +72,8 @@ class Struct(bytes):
 
     def __new__(cls, *arguments: Any, **named: Any) -> Self:
         values = dict(zip(cls._fields, arguments, strict=False), **named)
+        if not values.keys() <= cls._fields.keys():
+            raise TypeError(f"a {cls.__name__} has no field {min(values.keys() - cls._fields.keys())}")
         words, kept = [], []
         for name, annotation in cls._fields.items():
             value = values[name] if name in values else getattr(cls, name)
