@@ -13,7 +13,7 @@ _WINDOWS_IMPORTS = {
     "python3": "PyBytes_AsString PyErr_BadInternalCall PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble "
     "PyFloat_FromDouble PyLong_AsLongLong PyLong_FromLongLong PyObject_IsTrue PyTuple_GetItem",
     "ucrtbase": "log memcpy memmove memset pow rintf",
-    "kernel32": "IsProcessorFeaturePresent SwitchToThread",
+    "kernel32": "IsProcessorFeaturePresent Sleep SwitchToThread",
     "ntdll": "__chkstk",
 }
 
