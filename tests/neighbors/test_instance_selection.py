@@ -434,7 +434,7 @@ def test_bad_input_is_named(selector, y, message):
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("selector", SELECTORS, ids=str)
 def test_ties_that_scikit_learn_breaks_differently_in_each_search_do_no_harm(selector):
-    words = np.random.default_rng(2).random((300, 10)) < 0.25
+    words = np.random.default_rng(10).random((300, 10)) < 0.25
     X, y = sparse.csr_array(words * 1.0), words[:, 0] * 1
     rows, labels = selector.fit_resample(X, y)
     assert len(labels) < len(y)
