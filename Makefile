@@ -17,7 +17,7 @@ IN_PARALLEL = -n $(WORKERS) --dist worksteal
 
 # The tests of the code that differs between instruction sets, and then those of all the kernels.
 PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py wide_rows.py allowances.py degenerate_data.py)
-ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py other_metrics.py paths.py)
+ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py filters.py other_metrics.py paths.py)
 
 .PHONY: demo kernels test test-slow test-cpus test-bounds test-arm test-oldest lint environments
 
@@ -65,11 +65,10 @@ test-arm: $(ARM)/bin/python
 	OMP_WAIT_POLICY=passive $(ARM)/bin/python -m pytest $(IN_PARALLEL) $(PRODUCT_TESTS)
 
 # All that leans on another package, on the oldest releases that pyproject.toml admits.
-# An old pyarrow cannot write list views, and an old faiss's own add_sa_codes frees its ids before it reads them.
-OLDEST_CANNOT = view.parquet or (overrides_are_not_called and True-faiss)
+# An old pyarrow cannot write list views.
 test-oldest: $(OLDEST_VENV)/.installed kernels
-	OMP_WAIT_POLICY=passive $(OLDEST_VENV)/bin/pytest $(IN_PARALLEL) -k "not ($(OLDEST_CANNOT))" \
-		$(addprefix tests/,builtin datafiles faiss flat harness hooks neighbors engine/runtime test_cli.py)
+	OMP_WAIT_POLICY=passive $(OLDEST_VENV)/bin/pytest $(IN_PARALLEL) -k "not view.parquet" \
+		$(addprefix tests/,builtin clustering datafiles faiss flat harness hooks neighbors engine/runtime test_cli.py)
 
 # Run this before targets that go side by side, since two pips must not write to one environment at once.
 environments: $(addprefix $(VENV)/.,test bench targets) $(OLDEST_VENV)/.installed
@@ -91,7 +90,7 @@ $(VENV)/.core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	@touch $@
 
-$(VENV)/.targets: EXTRAS = dask,measures,plot
+$(VENV)/.targets: EXTRAS = dask,measures,parquet,plot
 $(VENV)/.test-slow: ALSO = $(TORCH)
 $(addprefix $(VENV)/.,bench lint targets test test-slow): $(VENV)/.%: $(VENV)/.core
 	$(BIN)/pip install --quiet --no-build-isolation --editable ".[$(or $(EXTRAS),$*)]" $(ALSO)

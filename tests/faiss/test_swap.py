@@ -111,7 +111,8 @@ def test_a_subclasss_overrides_are_not_called_by_other_methods(module, with_ids)
         add_with_ids = search = reset = check_compatible_for_merge = add
 
     first, second = (Overriding(module.IndexFlatL2(D) if with_ids else D) for _ in range(2))
-    second.add_sa_codes(ROWS.view(np.uint8), np.arange(len(ROWS)))
+    ids = np.arange(len(ROWS))  # faiss 1.10 would free an array that has no name before it reads it
+    second.add_sa_codes(ROWS.view(np.uint8), ids)
     first.merge_from(second)
     assert second.ntotal == 0
     np.testing.assert_array_equal(first.assign(QUERIES, 1), oracle.search(ROWS, QUERIES, 1)[1])
