@@ -24,9 +24,10 @@ ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py fil
 demo: kernels
 	$(BIN)/adaptive-index compare
 
-# This compiles only what has changed.
+# This compiles only what has changed. Like an install it makes bytecode too, without which the import is slow.
 kernels: $(VENV)/.core
 	@$(BIN)/python -m kernel_compiler $(SETS)
+	@$(BIN)/python -m compileall -q adaptive_index
 
 # The tests' own kernels are compiled before the workers start, which would each do it.
 test: $(VENV)/.test kernels

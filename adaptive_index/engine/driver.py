@@ -9,7 +9,7 @@ import numpy as np
 
 from .answers import NO_ANSWER, Hits, new_answer, part_of, sorted_hits
 from .kernels.metrics import sign_of
-from .kernels.rows import Rows, Span, as_rows, positions_in, require_rows
+from .kernels.rows import FLOAT32_TAG, Rows, Span, as_rows, positions_in, require_rows
 from .kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED, assign_queries, factors_of
 from .kernels.scans.delivering import Answer
 from .kernels.scans.searching import Call, Context, project_for_ordering, search_chunk
@@ -18,16 +18,17 @@ from .layout.prepared import Layout
 from .ordering import OrderingError
 from .plan import Path, Plan, Request, Statistics, choose_plan
 from .preparing import Preparer
+from .runtime.arithmetic import with_subnormals
 from .runtime.threads import new_stop_flag, run
-from .selection import Selection, without_surplus_copies
+from .selection import NO_CONDITIONS, Selection, without_surplus_copies
 from .workspace import Workspace, borrow, give_back
 
 Result = TypeVar("Result")
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT64, _BYTE = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.uint8)
 _NO_SCORES = np.empty((0, 0), np.float32)
 _NEVER_RAISED = new_stop_flag()
-_RANGE = Wanted(True, 0)
+_RANGE, _wanted = Wanted(True, 0), lru_cache(maxsize=64)(Wanted)
 _FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 
 
@@ -81,7 +82,32 @@ class Driver:
     def __init__(self, context: Context, preparer: Preparer) -> None:
         self.context, self.preparer = context, preparer
         self._back_offs: dict[tuple[bool, int], _BackOff] = {}
-        self._last_rows: tuple[np.ndarray | None, Rows] | None = None
+        self._last_rows: tuple[np.ndarray | None, Rows, Span] | None = None
+        self._repeatable: tuple[tuple, Plan, Span] | None = None
+
+    def repeat(
+        self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, rounded: bool
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """If this is the last request again, and its plan was one plain call, return the answer under that plan.
+
+        Planning and dividing the work take twice as long as a small search.
+        """
+        last, shape = self._repeatable, (len(queries), k)
+        if last is None or last[0] != self._key_of(rows, queries, k, threads) or not queries.flags.c_contiguous:
+            return None
+        (_, plan, asked), (_, checked, span) = last, self._checked(rows)
+        scores, ids = np.empty(shape, _FLOAT32 if rounded else np.float64), np.empty(shape, _INT64)
+        answer = (scores, NO_ANSWER.scores, ids) if rounded else (NO_ANSWER.rounded, scores, ids)
+        # Plain tuples stand for a `Call` and its parts, being several times as quick to make.
+        readable = queries.view(_BYTE), checked.d, FLOAT32_TAG
+        call = self.context, plan.course, checked, span, None, NO_CONDITIONS, readable, math.inf, answer, _NEVER_RAISED
+        workspace = borrow(plan.shape)
+        with_subnormals(search_chunk, call, asked, _NO_SCORES, workspace.chunk, workspace.scratches[0], 0)
+        give_back(plan.shape, workspace)
+        return scores, ids
+
+    def _key_of(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int) -> tuple:
+        return queries.shape, queries.dtype, k, threads, _coarse(len(rows)), self.preparer.layout is None
 
     def nearest(
         self,
@@ -100,6 +126,8 @@ class Driver:
             if len(left):
                 self.nearest(rows, queries, selection.of_queries(left), k, threads, answer, account)
             return
+        if plan.is_repeatable and not self.preparer.is_owed:
+            self._repeatable = self._key_of(rows, queries, k, threads), plan, selection.asked
         searched = selection
         if plan.seeks_copies:
             searched = without_surplus_copies(rows, searched, k)
@@ -116,7 +144,7 @@ class Driver:
         self, rows: np.ndarray, queries: np.ndarray, selection: Selection, k: int, threads: int, may_guess: bool = True
     ) -> tuple[tuple, Plan, Layout | None]:
         count, is_plain = selection.asked.stop - selection.asked.start, queries.dtype is _FLOAT32 and selection.is_plain
-        request = count, Wanted(False, k), threads, *selection.sizes(len(rows)), is_plain, may_guess
+        request = count, _wanted(False, k), threads, *selection.sizes(len(rows)), is_plain, may_guess
         return request, *self.plan(rows, request)
 
     def plan_range(self, rows: np.ndarray, count: int, selection: Selection, threads: int) -> "RangeSearch":
@@ -174,7 +202,7 @@ class Driver:
         call = Call(
             self.context,
             course,
-            self._checked(rows),
+            self._checked(rows)[1],
             span,
             prepared,
             conditions,
@@ -237,12 +265,12 @@ class Driver:
         give_back(plan.shape, workspace)
         return taken
 
-    def _checked(self, rows: np.ndarray) -> Rows:
+    def _checked(self, rows: np.ndarray) -> tuple[np.ndarray | None, Rows, Span]:
         last = self._last_rows
         if last is None or last[0] is not rows:
             require_rows(rows, self.preparer.recipe.d)
-            last = self._last_rows = rows, as_rows(rows)
-        return last[1]
+            last = self._last_rows = rows, as_rows(rows), Span(0, len(rows))
+        return last
 
     def _guesses(
         self,
@@ -267,7 +295,7 @@ class Driver:
         self, plan: Plan, rows: np.ndarray, queries: np.ndarray, answer: Answer, account: list[Work] | None
     ) -> np.ndarray | None:
         """Return the queries that are left undecided, or None if these rows need the plain scan."""
-        kind, count, checked = self.context.scoring.kind, len(queries), self._checked(rows)
+        kind, count, checked = self.context.scoring.kind, len(queries), self._checked(rows)[1]
         if answer.ids.shape[1] > 1 or (factors := factors_of(rows, kind, self.context.allow)) is None:
             return None
         threads = plan.workers * plan.course.threads

@@ -140,6 +140,8 @@ class Engine:
         filters: Filters | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores and ids of each query's k best rows, best first and then by id."""
+        if allowed is None and filters is None and (found := self._driver.repeat(rows, queries, k, threads, rounded)):
+            return found
         whole = Selection(Span(0, len(queries)), allowed)
         return with_subnormals(self._nearest, rows, queries, whole, k, threads, rounded, filters)
 

@@ -71,6 +71,7 @@ class Plan(NamedTuple):
     chunk_queries: int
     workers: int  # threads that take chunks of their own. `course.threads` share each chunk
     is_brief: bool  # Ctrl-C can wait for all of it
+    is_repeatable: bool  # it is one call of the plain scan, which changes nothing that the next plan depends on
     course: Course
     shape: Shape
 
@@ -105,16 +106,22 @@ def choose_plan(request: Request, index: Statistics) -> Plan:
         sizes=index.sizes if is_pruned else None,
         by_heads=path is Path.HEADS,
     )
+    lost, preparing_cost = _loss_and_preparing_cost(request, index, rows)
+    seeks_copies = may_leave_copies and rows * cost_of(tuning.hashing, index.d) < tuning.hashing_share * cost
+    is_brief, is_whole = scanning + answering < tuning.brief, request.is_plain and request.selected is None
+    is_one_call = path is Path.PLAIN and is_brief and threads == 1 and chunk_queries == queries
     return Plan(
         path,
         reason,
-        *_loss_and_preparing_cost(request, index, rows),
-        seeks_copies=may_leave_copies and rows * cost_of(tuning.hashing, index.d) < tuning.hashing_share * cost,
+        lost,
+        preparing_cost,
+        seeks_copies,
         guess_stride=stride,
         guess_rank=max(1, int(expected + tuning.guess_margin * expected**0.5 + 2)),
         chunk_queries=chunk_queries,
         workers=workers,
-        is_brief=scanning + answering < tuning.brief,
+        is_brief=is_brief,
+        is_repeatable=is_whole and is_one_call and not (lost or seeks_copies or stride or index.is_resting),
         course=Course(threads, by_window, _budget(index, chunk_queries) if is_pruned else None),
         shape=shape,
     )

@@ -15,7 +15,7 @@ from .runtime.threads import new_stop_flag, run
 # For all queries alike: all rows, a flag for each, or a run of positions.
 Allowed = None | np.ndarray | range
 
-_NO_CONDITIONS, _NO_IDS = Conditions(), np.empty(0, np.int64)
+NO_CONDITIONS, _NO_IDS = Conditions(), np.empty(0, np.int64)
 _IDS_AT_ONCE = 2**20
 _COPIES_SAMPLE, _COPIES_THAT_COUNT = 512, 3
 
@@ -97,7 +97,7 @@ class Selection(NamedTuple):
         else:
             ids = np.flatnonzero(allowed)
             span = Span(0, len(ids), ids)
-        return span, Conditions(**fields) if fields else _NO_CONDITIONS
+        return span, Conditions(**fields) if fields else NO_CONDITIONS
 
 
 def selections(whole: Selection, filters: Filters, rows: int, threads: int, tuning: Tuning) -> Iterator[Selection]:

@@ -5,7 +5,6 @@ A writer locks its draft. So a draft that is not locked was left by a killed pro
 
 import io
 import os
-import secrets
 import stat
 import sys
 import zlib
@@ -44,7 +43,7 @@ def _new_draft(target: Path) -> Iterator[io.BufferedWriter]:
     prefix = f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
     _remove_abandoned_drafts(target.parent, prefix)
     while True:
-        draft = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
+        draft = target.with_name(f"{prefix}{os.urandom(6).hex()}.tmp")
         try:
             with open(draft, "xb") as stream:
                 if sys.platform != "win32":

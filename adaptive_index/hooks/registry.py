@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points, version
-from typing import Any, Literal
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
 
 import pluggy
 from faiss import METRIC_L2
@@ -14,15 +14,15 @@ from adaptive_index.engine import Ordering, OrderingSource
 from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.hooks import specs
 
+if TYPE_CHECKING:  # it takes long to import, so only a program that looks for plugins does
+    from importlib.metadata import EntryPoint
+
 Offers = Mapping[str, Callable[..., Any]]
 OfferKind = Literal["orderings", "backends"]
 
 DISTRIBUTION = "adaptive-index"
 DEFAULT_NAME = "adaptive"  # of the ordering and of the backend
-BUILT_IN = tuple(
-    EntryPoint(f"builtin-{module}", f"adaptive_index.builtin.{module}", specs.GROUP)
-    for module in ("orderings", "backends")
-)
+BUILT_IN = {kind: f"adaptive_index.builtin.{kind}" for kind in ("orderings", "backends")}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Plugin:
     """An installed plugin and its factories by name. One that failed to load has an `error` and offers nothing."""
 
     name: str
-    entry_point: EntryPoint = field(repr=False)
+    entry_point: "EntryPoint" = field(repr=False)
     orderings: Offers = field(default_factory=dict)
     backends: Offers = field(default_factory=dict)
     error: str | None = None
@@ -41,6 +41,8 @@ class Plugin:
 
     @property
     def version(self) -> str:
+        from importlib.metadata import version
+
         return self.entry_point.dist.version if self.entry_point.dist else version(DISTRIBUTION)
 
 
@@ -91,7 +93,7 @@ def ordering_source(ordering: str | Ordering | type[Ordering]) -> OrderingSource
 
 def origin(kind: OfferKind, name: object) -> str:
     """Return the package and version of the installed plugin that offers a name, or "" for a built-in or an object."""
-    if not isinstance(name, str) or any(name in getattr(_load(point), kind) for point in BUILT_IN):
+    if not isinstance(name, str) or name in _built_in(kind):
         return ""
     plugin = _owners(kind, name).get(name)
     return f"{plugin.distribution} {plugin.version}" if plugin else ""
@@ -101,9 +103,13 @@ def _class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+def _built_in(kind: OfferKind) -> Offers:
+    return getattr(between_forks(import_module, BUILT_IN[kind]), f"adaptive_index_{kind}")()
+
+
 def _factory(kind: OfferKind, name: str) -> Callable[..., Any]:
     if name == DEFAULT_NAME:  # a program that chooses nothing imports no one else's code
-        return next(offers[name] for offers in (getattr(_load(point), kind) for point in BUILT_IN) if name in offers)
+        return _built_in(kind)[name]
     owners = _owners(kind, name)
     if name not in owners:
         raise ValueError(f"unknown {kind.removesuffix('s')} {name!r}; the known ones are {', '.join(sorted(owners))}")
@@ -122,16 +128,19 @@ def _owners(kind: OfferKind, wanted: str | None = None) -> dict[str, Plugin]:
 
 
 def _plugins() -> list[Plugin]:
-    return [_load(entry_point) for entry_point in (*BUILT_IN, *_entry_points())]
+    return [_load(entry_point) for entry_point in _entry_points()]
 
 
 @cache
-def _entry_points() -> list[EntryPoint]:
-    return sorted(entry_points(group=specs.GROUP), key=lambda entry_point: entry_point.name)
+def _entry_points() -> list["EntryPoint"]:
+    from importlib.metadata import EntryPoint, entry_points
+
+    built_in = [EntryPoint(f"builtin-{kind}", module, specs.GROUP) for kind, module in BUILT_IN.items()]
+    return built_in + sorted(entry_points(group=specs.GROUP), key=lambda entry_point: entry_point.name)
 
 
 @cache
-def _load(entry_point: EntryPoint) -> Plugin:
+def _load(entry_point: "EntryPoint") -> Plugin:
     # A manager of its own keeps one plugin's failure from the others.
     manager = pluggy.PluginManager(specs.GROUP)
     manager.add_hookspecs(specs)

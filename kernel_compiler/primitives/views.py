@@ -147,6 +147,11 @@ def viewed_as(typing: Any, view: Any, dtype: Any) -> Definition:
     return result(view, dtype), generate
 
 
+@intrinsic
+def address(typing: Any, view: Any) -> Definition:
+    return types.int64(view), lambda _, builder, __, values: builder.ptrtoint(builder.extract_value(values[0], 0), I64)
+
+
 @intrinsic(prefer_literal=True)
 def on_stack(typing: Any, size: Any, dtype: Any) -> Definition:
     """Return a view of new memory of a constant size, which lasts until the calling function returns."""

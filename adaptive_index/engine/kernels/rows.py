@@ -12,7 +12,7 @@ BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # the upper half of a float32
 OFFSET_INT8 = np.dtype([("offset_int8", np.uint8)])  # a signed byte plus 128, as faiss stores one
 
 STORED_TYPES = (*map(np.dtype, ("f4", "f8", "f2")), BFLOAT16, np.dtype("u1"), np.dtype("i1"), OFFSET_INT8)
-_FLOAT32, _FLOAT64, _FLOAT16, _BFLOAT16, _UINT8, _INT8, _OFFSET_INT8 = range(len(STORED_TYPES))
+FLOAT32_TAG, _FLOAT64, _FLOAT16, _BFLOAT16, _UINT8, _INT8, _OFFSET_INT8 = range(len(STORED_TYPES))
 _TAGS = {dtype: tag for tag, dtype in enumerate(STORED_TYPES)}
 
 
@@ -114,7 +114,7 @@ def doubles_of(rows: Rows, row: int) -> np.ndarray:
 @inlined
 def floats_of(rows: Rows, row: int, start: int, spare: np.ndarray) -> np.ndarray:
     """Return a row from column `start` on. One of another type is converted, as far as `spare` goes."""
-    if rows.tag == _FLOAT32:
+    if rows.tag == FLOAT32_TAG:
         return views.viewed_as(rows.data[row], np.float32)[start:]
     count = min(rows.d - start, len(spare))
     _convert(rows.data[row], rows.tag, start, count, spare)

@@ -6,6 +6,7 @@ from .language import LANES, inlined, padded, simd, subroutine
 
 MASK_BITS = 64
 _MOST_HALVINGS = 48
+_MOST_RANKED = 3 * LANES
 
 
 @inlined
@@ -35,12 +36,28 @@ def _split_at(values: np.ndarray, size: int, limit: float) -> tuple[int, float, 
     return count, simd.largest(below), simd.smallest(above)
 
 
+@inlined
+def _lowest_but(values: np.ndarray, size: int, others: int) -> float:
+    """Return the greatest value that has at most so many below it. Comparing all pairs needs no branch."""
+    greatest = simd.if_positive(simd.load(values, 0), -np.inf, -np.inf)
+    for start in range(0, size, LANES):
+        some = simd.load(values, start)
+        below = simd.if_positive(some, 0, 0)
+        for i in range(size):
+            below = simd.if_above(some, values[i], below + 1, below)
+        greatest = simd.if_above(below, others, greatest, simd.larger(some, greatest))
+    return simd.largest(greatest)
+
+
 @subroutine
 def cutoff(values: np.ndarray, size: int, ceiling: float, fewest: int, most: int) -> float:
     """Return a limit that admits at least `fewest` values, and but for ties at most `most`. No value may be NaN.
 
     If fewer than `fewest` are within the finite `ceiling`, it is infinite.
     """
+    if size <= _MOST_RANKED:
+        kth = _lowest_but(values, size, fewest - 1)
+        return kth if kth <= ceiling and size >= fewest else np.inf
     admitted, high, _ = _split_at(values, size, ceiling)
     if admitted < fewest:
         return np.inf

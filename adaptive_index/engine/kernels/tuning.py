@@ -63,7 +63,7 @@ class Tuning(Struct):
     hashing_share: float = 0.25  # of a search's cost, that it may spend on leaving out copies
 
     # Threads and chunks
-    thread_handover: float = 100e3  # a thread is worth waking for at least this much work
+    thread_handover: float = 175e3  # a thread is worth waking for at least this much work
     own_queries: int = 400  # with this many for each thread, threads need not share a chunk
     brief: float = 100e6  # Ctrl-C can wait this long
     chunk_queries: int = 1024

@@ -3,7 +3,6 @@
 import mmap
 import sys
 from functools import cache
-from pathlib import Path
 
 if sys.platform != "win32":
     import resource
@@ -38,6 +37,7 @@ def stack_limit() -> int:
 @cache
 def _is_never_overcommitted() -> bool:
     try:
-        return Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2"
+        with open("/proc/sys/vm/overcommit_memory") as setting:
+            return setting.read().strip() == "2"
     except OSError:
         return False

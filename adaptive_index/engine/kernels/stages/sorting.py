@@ -5,7 +5,8 @@ from typing import Annotated
 import numpy as np
 
 from ..arguments import Doubles, Floats, Longs
-from ..language import inlined, kernel, subroutine, views
+from ..language import LANES, inlined, kernel, subroutine, views
+from ..selecting import count_up_to, pad
 
 HIT = np.dtype([("key", np.int64), ("score", np.float64)])  # the key is the query times 2^ROW_BITS, plus the row
 ROW_BITS = 48
@@ -38,8 +39,15 @@ def shell_sort(scores: np.ndarray, rows: np.ndarray, start: int, stop: int) -> N
 
 @subroutine
 def sort_answer(scores: np.ndarray, rows: np.ndarray, count: int) -> int:
-    """Sort the first `count` by score and then by row, and return where they then start. There is room for two such."""
-    if count < _FEWEST_FOR_GAPS:
+    """Sort the first `count` by score and then by row, and return where they then start. It needs a reservoir's room."""
+    if count < _FEWEST_FOR_GAPS:  # each goes straight to its rank, unless some tie
+        pad(scores, count)
+        start, ranks = count + LANES, 0
+        for i in range(count):
+            rank = count_up_to(scores, count, scores[i]) - 1
+            scores[start + rank], rows[start + rank], ranks = scores[i], rows[i], ranks + rank
+        if 2 * ranks == count * (count - 1):
+            return start
         shell_sort(scores, rows, 0, count)
         return 0
     least, greatest = np.inf, -np.inf

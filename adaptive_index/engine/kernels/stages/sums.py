@@ -5,7 +5,7 @@ import numpy as np
 from ..allowances import Allowances
 from ..arguments import Doubles, FloatMatrix, Struct, aligned_zeros
 from ..distance import LARGEST_SQUARE, add_direct_terms, direct_length, direct_scale, direct_values
-from ..language import INSTRUCTION_SET, LANES, Lanes, inlined, padded, simd, subroutine
+from ..language import INSTRUCTION_SET, LANES, Lanes, inlined, padded, simd, subroutine, views
 from ..metrics import INNER_PRODUCT, L1, L2, has_bounds, is_similarity
 from ..rows import Rows, Span, floats_of, holds_doubles, prefetch_row, row_at, rows_ahead
 from .bounded_tile import TILE_STRIDE, BoundedTile, QueryScale
@@ -88,23 +88,25 @@ def _bound_rows(
     last, ahead, final = span.stop - span.start - 1, max(rows_ahead(rows), ROWS_AT_ONCE), len(members) - 1
     p, q, r, s = members[0], members[min(1, final)], members[min(2, final)], members[final]
     queries, sizes = (narrowed.values[p], narrowed.values[q], narrowed.values[r], narrowed.values[s]), narrowed.lengths
-    for place in range(0, last + 1, ROWS_AT_ONCE):
-        if is_first and len(span.ids):  # the processor foresees consecutive rows by itself
+    # One query waits for memory. Every processor foresees four runs of rows, but not all foresee rows side by side.
+    apart = last // ROWS_AT_ONCE + 1 if final == 0 and not len(span.ids) else 1
+    for number in range(last // ROWS_AT_ONCE + 1):
+        place = number if apart > 1 else number * ROWS_AT_ONCE
+        if is_first:
             for later in range(span.start + place + ahead, min(span.start + place + ahead + 4, len(span.ids))):
                 prefetch_row(rows, span.ids[later])
         four = (
             floats_of(rows, row_at(span, place), 0, spare[0]),
-            floats_of(rows, row_at(span, min(place + 1, last)), 0, spare[1]),
-            floats_of(rows, row_at(span, min(place + 2, last)), 0, spare[2]),
-            floats_of(rows, row_at(span, min(place + 3, last)), 0, spare[3]),
+            floats_of(rows, row_at(span, min(place + apart, last)), 0, spare[1]),
+            floats_of(rows, row_at(span, min(place + 2 * apart, last)), 0, spare[2]),
+            floats_of(rows, row_at(span, min(place + 3 * apart, last)), 0, spare[3]),
         )
-        if final == 0:
-            totals = _sum_rows(kind, rows.d, four, queries[0], allow, tile.steps[place:])
-            steps = simd.load(tile.steps, place, ROWS_AT_ONCE)
-            simd.store(tile.lows, place, direct_values(kind, totals, steps * sizes[p], allow))
-        else:
-            if is_first and is_similarity(kind):
-                _sum_rows(kind, rows.d, four, queries[0], allow, tile.steps[place:])
+        if final == 0 or (is_first and is_similarity(kind)):
+            totals, steps = _sum_rows(kind, rows.d, four, queries[0], allow)
+            if is_similarity(kind):
+                simd.store_apart(tile.steps, place, steps, 1, apart)
+            simd.store_apart(tile.lows, place, direct_values(kind, totals, steps * sizes[p], allow), 1, apart)
+        if final > 0:
             steps = simd.load(tile.steps, place, ROWS_AT_ONCE)
             lengths = simd.join(steps * sizes[p], steps * sizes[q], steps * sizes[r], steps * sizes[s])
             lows = direct_values(kind, _sum_block(kind, rows.d, four, queries), lengths, allow)
@@ -112,31 +114,25 @@ def _bound_rows(
 
 
 @inlined
-def _sum_rows(kind: int, d: int, four: tuple, query: np.ndarray, allow: Allowances, lengths: np.ndarray) -> Lanes:
-    """Return one query's totals for four rows, and under inner product set their lengths.
-
-    One row follows another, since not every processor foresees rows that are read side by side.
-    """
-    a, b = _sum_row(kind, d, four[0], query), _sum_row(kind, d, four[1], query)
-    c, e = _sum_row(kind, d, four[2], query), _sum_row(kind, d, four[3], query)
-    if is_similarity(kind):
-        squares = simd.totals(simd.join(a[1], b[1], c[1], e[1]), ROWS_AT_ONCE)
-        simd.store(lengths, 0, simd.root(squares + allow.underflow))
-    return simd.totals(simd.join(a[0], b[0], c[0], e[0]), ROWS_AT_ONCE)
+def _sum_rows(kind: int, d: int, four: tuple, query: np.ndarray, allow: Allowances) -> tuple[Lanes, Lanes]:
+    """Return one query's totals for four rows, and their lengths."""
+    zeros = simd.repeat(np.float32(0), _BLOCK)
+    # faiss's rows seldom start on a cache line, and loads that straddle two are slower.
+    lead = -views.address(four[0]) // 4 % _REGISTER if d % _REGISTER == 0 else 0
+    whole = d - (d - lead) % _REGISTER
+    sums = _add_with_squares(kind, four, query, 0, lead, (zeros, zeros)) if lead else (zeros, zeros)
+    for j in range(lead, whole, _REGISTER):
+        sums = _add_with_squares(kind, four, query, j, _REGISTER, sums)
+    if whole < d:
+        sums = _add_with_squares(kind, four, query, whole, d - whole, sums)
+    return simd.totals(sums[0], ROWS_AT_ONCE), simd.root(simd.totals(sums[1], ROWS_AT_ONCE) + allow.underflow)
 
 
 @inlined
-def _sum_row(kind: int, d: int, values: np.ndarray, query: np.ndarray) -> tuple[Lanes, Lanes]:
-    """Return the partial sums of the terms, and those of the row's squares."""
-    whole = d & -LANES
-    sums = squares = simd.repeat(np.float32(0))
-    for j in range(0, whole, LANES):
-        some = simd.load(values, j)
-        sums, squares = add_direct_terms(kind, simd.load(query, j), some, sums), simd.multiply_add(some, some, squares)
-    if whole < d:
-        end = simd.load_first(values, whole, d - whole)
-        sums, squares = add_direct_terms(kind, simd.load(query, whole), end, sums), simd.multiply_add(end, end, squares)
-    return sums, squares
+def _add_with_squares(kind: int, four: tuple, query: np.ndarray, j: int, count: int, sums: tuple) -> tuple:
+    values = _load_four(four, j, count)
+    squares = simd.multiply_add(_joined(values), _joined(values), sums[1])
+    return _add_query(kind, values, _load(query, j, count), sums[0]), squares
 
 
 @inlined
@@ -145,26 +141,35 @@ def _sum_block(kind: int, d: int, four: tuple, queries: tuple) -> Lanes:
     zeros, whole = simd.repeat(np.float32(0), _BLOCK), d & -_REGISTER
     sums = zeros, zeros, zeros, zeros
     for j in range(0, whole, _REGISTER):
-        a, b = simd.load(four[0], j, _REGISTER), simd.load(four[1], j, _REGISTER)
-        c, e = simd.load(four[2], j, _REGISTER), simd.load(four[3], j, _REGISTER)
-        sums = _add_block(kind, simd.join(a, b, c, e), queries, j, sums)
+        sums = _add_block(kind, _load_four(four, j, _REGISTER), _load_four(queries, j, _REGISTER), sums)
     if whole < d:
-        left, load = d - whole, simd.load_first
-        a, b = load(four[0], whole, left, _REGISTER), load(four[1], whole, left, _REGISTER)
-        c, e = load(four[2], whole, left, _REGISTER), load(four[3], whole, left, _REGISTER)
-        sums = _add_block(kind, simd.join(a, b, c, e), queries, whole, sums)
-    return simd.totals(simd.join(sums[0], sums[1], sums[2], sums[3]), LANES)
+        sums = _add_block(kind, _load_four(four, whole, d - whole), _load_four(queries, whole, _REGISTER), sums)
+    return simd.totals(_joined(sums), LANES)
 
 
 @inlined
-def _add_block(kind: int, values: Lanes, queries: tuple, j: int, sums: tuple) -> tuple:
-    a, b = _add_query(kind, values, queries[0], j, sums[0]), _add_query(kind, values, queries[1], j, sums[1])
+def _add_block(kind: int, values: tuple, queries: tuple, sums: tuple) -> tuple:
+    a, b = _add_query(kind, values, queries[0], sums[0]), _add_query(kind, values, queries[1], sums[1])
     if QUERIES_AT_ONCE == 2:
         return a, b, sums[2], sums[3]
-    return a, b, _add_query(kind, values, queries[2], j, sums[2]), _add_query(kind, values, queries[3], j, sums[3])
+    return a, b, _add_query(kind, values, queries[2], sums[2]), _add_query(kind, values, queries[3], sums[3])
 
 
 @inlined
-def _add_query(kind: int, values: Lanes, query: np.ndarray, j: int, sums: Lanes) -> Lanes:
-    some = simd.load(query, j, _REGISTER)
-    return add_direct_terms(kind, simd.join(some, some, some, some), values, sums)
+def _add_query(kind: int, values: tuple, query: Lanes, sums: Lanes) -> Lanes:
+    return add_direct_terms(kind, simd.join(query, query, query, query), _joined(values), sums)
+
+
+@inlined
+def _joined(four: tuple) -> Lanes:
+    return simd.join(four[0], four[1], four[2], four[3])
+
+
+@inlined
+def _load_four(four: tuple, j: int, count: int) -> tuple:
+    return _load(four[0], j, count), _load(four[1], j, count), _load(four[2], j, count), _load(four[3], j, count)
+
+
+@inlined
+def _load(values: np.ndarray, j: int, count: int) -> Lanes:
+    return simd.load(values, j, _REGISTER) if count == _REGISTER else simd.load_first(values, j, count, _REGISTER)
