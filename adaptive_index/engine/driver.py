@@ -29,6 +29,7 @@ _FLOAT32, _INT64, _BYTE = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.
 _NO_SCORES = np.empty((0, 0), np.float32)
 _NEVER_RAISED = new_stop_flag()
 _RANGE, _wanted = Wanted(True, 0), lru_cache(maxsize=64)(Wanted)
+_MOST_PLANS = 512
 _FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 
 
@@ -64,7 +65,10 @@ class _BackOff:
         self.resting = min(self.failed, 4 * queries) * rest_factor if self.failed >= _FAILURES_BEFORE_RESTING else 0
 
 
-@lru_cache(maxsize=512)
+_repeatable: dict[tuple, tuple[Plan, Span]] = {}  # of all engines, since a program may make one for each search
+
+
+@lru_cache(_MOST_PLANS)
 def _plan_for(request: tuple, statistics: tuple) -> Plan:
     """Plain tuples are several times as quick to make."""
     return choose_plan(Request(*request), Statistics(*statistics))
@@ -83,19 +87,15 @@ class Driver:
         self.context, self.preparer = context, preparer
         self._back_offs: dict[tuple[bool, int], _BackOff] = {}
         self._last_rows: tuple[np.ndarray | None, Rows, Span] | None = None
-        self._repeatable: tuple[tuple, Plan, Span] | None = None
 
     def repeat(
         self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, rounded: bool
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """If this is the last request again, and its plan was one plain call, return the answer under that plan.
-
-        Planning and dividing the work take twice as long as a small search.
-        """
-        last, shape = self._repeatable, (len(queries), k)
-        if last is None or last[0] != self._key_of(rows, queries, k, threads) or not queries.flags.c_contiguous:
+        """Return the answer if such a request has had a repeatable plan. Planning takes longer than a small search."""
+        known, shape = _repeatable.get(self._key_of(rows, queries, k, threads)), (len(queries), k)
+        if known is None or not queries.flags.c_contiguous:
             return None
-        (_, plan, asked), (_, checked, span) = last, self._checked(rows)
+        (plan, asked), (_, checked, span) = known, self._checked(rows)
         scores, ids = np.empty(shape, _FLOAT32 if rounded else np.float64), np.empty(shape, _INT64)
         answer = (scores, NO_ANSWER.scores, ids) if rounded else (NO_ANSWER.rounded, scores, ids)
         # Plain tuples stand for a `Call` and its parts, being several times as quick to make.
@@ -107,7 +107,8 @@ class Driver:
         return scores, ids
 
     def _key_of(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int) -> tuple:
-        return queries.shape, queries.dtype, k, threads, _coarse(len(rows)), self.preparer.layout is None
+        state = self.preparer.layout is None, self.preparer.is_owed
+        return self.context, _coarse(len(rows)), state, queries.shape, queries.dtype, k, threads
 
     def nearest(
         self,
@@ -127,7 +128,9 @@ class Driver:
                 self.nearest(rows, queries, selection.of_queries(left), k, threads, answer, account)
             return
         if plan.is_repeatable and not self.preparer.is_owed:
-            self._repeatable = self._key_of(rows, queries, k, threads), plan, selection.asked
+            if len(_repeatable) >= _MOST_PLANS:
+                _repeatable.clear()
+            _repeatable[self._key_of(rows, queries, k, threads)] = plan, selection.asked
         searched = selection
         if plan.seeks_copies:
             searched = without_surplus_copies(rows, searched, k)

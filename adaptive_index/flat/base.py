@@ -244,8 +244,9 @@ class IndexBase(SelfJoins):
             found = answered_in_kind(x, found)
         return found if D is None and I is None else filled(found, D=D, I=I)
 
-    def _search(self, queries: np.ndarray, k: int, params: Any, *filters: Any) -> tuple[np.ndarray, np.ndarray]:
-        distances, positions = self._scanned(self._store.scan_for(queries).search, queries, k, params, *filters)
+    def _search(self, queries: np.ndarray, k: int, params: Any, exclude: IdLists, among: IdLists, groups: Any) -> Any:
+        search = self._store.scan_for(queries).search
+        distances, positions = self._scanned(search, queries, k, params, exclude, among, groups)
         return distances, self._ids_at(positions)
 
     def _scanned(

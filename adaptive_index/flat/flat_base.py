@@ -22,6 +22,9 @@ class FlatBase(IndexBase):
     def _bind(self, native: swig.Native, settings: Settings) -> None:
         vars(self).update(_native=native, _store=Store(native, settings))  # past faiss's slow check of each name
 
+    def _input_d(self) -> int:
+        return self._native.d if self._store.handed_over_by else self._store.first_d  # SWIG is slow to ask
+
     code_size = shape_field("code_size")
     codes = shape_field("codes").getter(lambda self: hand_over.watched(self._native.codes, self._store.hand_over))
 

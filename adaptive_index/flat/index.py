@@ -95,7 +95,7 @@ class AdaptiveFlatIndex(FlatBase, faiss.IndexFlat, metaclass=_OfAnyStoredType):
         """
         if numeric_type != FLOAT32:
             require_float32(numeric_type)
-        self._store.change_rows(self._store.append, as_float32_rows(x, self._native.d))
+        self._store.change_rows(self._store.append, as_float32_rows(x, self._input_d()))
 
 
 class IndexFlat(AdaptiveFlatIndex):

@@ -39,7 +39,7 @@ class Store:
     """
 
     def __init__(self, flat: swig.Native, settings: Settings) -> None:
-        self.flat = flat
+        self.flat, self.first_d = flat, flat.d
         self.is_narrow = type(flat) not in swig.NATIVE_FLOAT32
         self.settings = settings
         self.lock = ReadWriteLock()

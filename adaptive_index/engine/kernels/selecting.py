@@ -55,9 +55,9 @@ def cutoff(values: np.ndarray, size: int, ceiling: float, fewest: int, most: int
 
     If fewer than `fewest` are within the finite `ceiling`, it is infinite.
     """
-    if size <= _MOST_RANKED:
+    if fewest < size <= _MOST_RANKED:
         kth = _lowest_but(values, size, fewest - 1)
-        return kth if kth <= ceiling and size >= fewest else np.inf
+        return kth if kth <= ceiling else np.inf
     admitted, high, _ = _split_at(values, size, ceiling)
     if admitted < fewest:
         return np.inf

@@ -223,7 +223,8 @@ def collect(collector: Collector, query: int, candidates: Candidates, start: int
     lows, highs, rows = found.lows[query], found.highs[query], found.rows[query]
     while start < stop:
         count, threshold = reservoir.count, found.thresholds[query]
-        while start < stop and count < reservoir.next_tightening:
+        room = min(reservoir.next_tightening + LANES, _capacity(found))  # a few more may spare a second tightening
+        while start < stop and count < room:
             low = lows[count] = candidates.lows[start]
             highs[count], rows[count] = candidates.highs[start], candidates.rows[start]
             count += low <= threshold
