@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from adaptive_index.clustering.kernels.averaging import Clusters
 from adaptive_index.clustering.kernels.bounding import (
     BLOCK,
     COUNTERS,
@@ -39,8 +38,8 @@ _BYTES_OF_A_MEMBER = 64  # beside its codes and margins
 
 def bounds_pay(kind: int, members: int, k: int, d: int, iterations: int, tuning: Tuning) -> bool:
     """Whether bounds beat a search in each iteration, in less memory than the members take as float32."""
-    fits = _BYTES_OF_A_MEMBER + padded(d) + 4 * k / PANEL + 32 * k * d / members < 4 * d
-    is_large = members >= 2 * BLOCK and k >= tuning.fewest_bounded_centroids and iterations > 2
+    fits = _BYTES_OF_A_MEMBER + padded(d) + 4 * k / PANEL + (56 * d + 1024) * k / members < 4 * d
+    is_large = members >= BLOCK and k >= tuning.fewest_bounded_centroids and iterations > 2
     return is_euclidean(kind) and d <= WIDEST and fits and is_large
 
 
@@ -49,61 +48,63 @@ class Bounds:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, rows: np.ndarray, sample: Span, kind: int, clusters: Clusters, threads: int, tuning: Tuning
+        self,
+        rows: np.ndarray,
+        sample: Span,
+        kind: int,
+        centroids: np.ndarray,
+        labels: np.ndarray,
+        threads: int,
+        tuning: Tuning,
     ) -> None:
         self._rows, self._sample, self._kind, self._threads, self._tuning = rows, sample, kind, threads, tuning
         self._scoring, self._positions = scoring_of(Metric(Kind(kind)), rows.shape[1]), positions_in(sample)
         self._last_centroids: np.ndarray | None = None
-        self._labels = clusters.labels.copy()
-        k, count = len(clusters.centroids), len(clusters.labels)
+        k, count = len(centroids), len(labels)
         basis = self._basis = self._fitted_basis(count, k)
         order = np.arange(k)
-        split(np.ascontiguousarray(self._in_basis(clusters.centroids)[1][:, :ROUTING_COLUMNS]), order, 1, 1)
+        split(np.ascontiguousarray(self._in_basis(centroids)[1][:, :ROUTING_COLUMNS]), order, 1, 1)
         ranks = np.argsort(order).astype(np.min_scalar_type(k))  # numpy sorts short integers by radix
         panels, blocks, width = -(-count // PANEL), -(-count // BLOCK), padded(basis.width)
         self._coded = CodedRows(
-            inverse_lengths=np.empty(count * is_similarity(kind)),
-            members=np.argsort(ranks[clusters.labels], kind="stable"),
-            scale=basis.scale,
+            members=np.argsort(ranks[labels], kind="stable"),
             width=basis.width,
             allow=geometry_of(basis, rows.shape[1], _L2).allow,
             centres=aligned_empty((blocks, len(basis.origin)), np.float32),
             rotated_centres=aligned_empty((blocks, width), np.float32),
             codes=new_panel(count, width // WORD, np.int32),
             numbers=aligned_zeros((panels, ROW_NUMBERS, PANEL), np.float32),
-            extremes=np.zeros((panels, 2), np.float32),
             margins=aligned_zeros((panels, padded(k, PANEL)), np.float32),
         )
         run(self._code_block, range(blocks), threads, new_stop_flag())
         self._scratches = [new_bounding_scratch(k, basis.width) for _ in range(min(threads, blocks))]
 
     @np.errstate(all="ignore")
-    def assign(self, clusters: Clusters) -> tuple[np.ndarray, bool]:
-        """Set the members' scores. Return their labels, and whether the bounds were worth their time."""
-        (k, d), coded, stop = clusters.centroids.shape, self._coded, new_stop_flag()
-        centroids, counters = self._centroids(clusters.centroids), np.zeros(COUNTERS, np.int64)
-        shared = as_rows(self._rows), self._scoring, self._sample, coded, centroids, self._labels, clusters.scores
+    def assign(self, values: np.ndarray, labels: np.ndarray) -> bool:
+        """Label the members with the nearest of these centroids. Return whether the bounds were worth their time."""
+        (k, d), coded, stop = values.shape, self._coded, new_stop_flag()
+        centroids, counters = self._centroids(values), np.zeros(COUNTERS, np.int64)
+        shared = as_rows(self._rows), self._scoring, self._sample, coded, centroids, labels
         pairs, multiplying = len(coded.members) * k, cost_of(self._tuning.multiplying, d)
         work = lambda scratch: assign_blocks(*shared, counters, scratch, stop)  # noqa: E731
         run(work, self._scratches, len(self._scratches), stop, brief=pairs * multiplying < self._tuning.brief)
         needless = counters[VERIFIED] - self._tuning.verified_for_a_member * len(coded.members)
-        return self._labels, needless * cost_of(self._tuning.verifying, d) < 2 * pairs * multiplying
+        return needless * cost_of(self._tuning.verifying, d) < 2 * pairs * multiplying
 
-    def _vectors(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Under inner product only a row's direction counts. Then 1 over its length is returned too."""
+    def _vectors(self, members: np.ndarray) -> np.ndarray:
+        """Under inner product only a row's direction counts."""
         vectors = take_rows(self._rows, self._positions[members])
         if not is_similarity(self._kind):
-            return vectors, None
+            return vectors
         directions = vectors.astype(np.float64)
         lengths = np.sqrt(np.einsum("ij,ij->i", directions, directions))
-        inverses = np.where(lengths > 0, 1 / lengths, 0)
-        directions *= inverses[:, None]
-        return directions, inverses
+        directions /= np.where(lengths == 0, 1, lengths)[:, None]
+        return directions
 
     def _fitted_basis(self, count: int, k: int) -> Basis:
         """A centroid averages its members, so the more those are, the less of it lies outside the first columns."""
         tuning, d = self._tuning, self._rows.shape[1]
-        some = self._vectors(np.arange(0, count, max(count // _BASIS_SAMPLE, 8)))[0]
+        some = self._vectors(np.arange(0, count, max(count // _BASIS_SAMPLE, 8)))
         share = 1 - min(tuning.uncoded_share * (count / k) ** 0.5, 0.5)
         if count * k * tuning.multiplying.per_column > tuning.finding_axes * d * d and count >= 16 * d:
             basis = with_blas_threads(self._threads, fit_basis, some, count, _L2, "auto", (share, share))
@@ -114,10 +115,8 @@ class Bounds:
     def _code_block(self, block: int) -> None:
         coded, basis, slots = self._coded, self._basis, slice(block * BLOCK, (block + 1) * BLOCK)
         with np.errstate(all="ignore"):
-            vectors, inverses = self._vectors(coded.members[slots])
+            vectors = self._vectors(coded.members[slots])
             centre = trimmed_mean(basis, vectors[::8])
-        if inverses is not None:
-            coded.inverse_lengths[slots] = inverses
         coded.centres[block] = centre if np.abs(centre).max() < LONGEST else 0
         coded.rotated_centres[block] = rotated_precisely(basis, coded.centres[block : block + 1], basis.width)[0]
         points, squares = offsets_from(basis, vectors, coded.centres[block])
@@ -144,5 +143,8 @@ class Bounds:
             moves = np.sqrt(np.einsum("ij,ij->i", last, last))
             drifts[:k] = np.where(moves > 0, np.maximum(1.001 * self._basis.scale * moves, 1e-30), 0)
         self._last_centroids = wide
-        largest_square = np.einsum("ij,ij->i", wide, wide).max() if is_similarity(self._kind) else 0.0
-        return Centroids(wide, *self._in_basis(centroids), drifts, largest_square)
+        spread = 0.0
+        if is_similarity(self._kind):  # |x - c|^2 = 1 + |c|^2 - 2 x.c
+            squares = np.einsum("ij,ij->i", wide, wide)
+            spread = (np.ptp(squares) + 8 * self._coded.allow.scoring * (1 + squares.max())) * self._basis.scale**2
+        return Centroids(wide, *self._in_basis(centroids), drifts, spread if spread < LONGEST**2 else np.inf)

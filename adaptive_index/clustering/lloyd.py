@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptive_index.clustering.bounds import Bounds, bounds_pay
-from adaptive_index.clustering.kernels.averaging import Clusters, average, take_labels
+from adaptive_index.clustering.kernels.averaging import NO_OBJECTIVE, Members, Sums, average
 from adaptive_index.engine import Engine, Metric
 from adaptive_index.engine.kernels.arguments import aligned_empty
 from adaptive_index.engine.kernels.language import padded
-from adaptive_index.engine.kernels.metrics import sign_of
 from adaptive_index.engine.kernels.rows import Span, as_rows, positions_in, take_rows
 from adaptive_index.engine.kernels.tuning import TUNING, Tuning, cost_of
 from adaptive_index.engine.runtime.interrupts import check_interrupt
@@ -19,7 +18,9 @@ from adaptive_index.engine.runtime.threads import new_stop_flag, run
 from adaptive_index.flat import swig
 from adaptive_index.hooks import ordering_source
 
-_SUMS_AT_ONCE = 2**16  # values, which stay in the second-level cache
+_SUMS_AT_ONCE = 2**15  # values, which stay in the second-level cache
+_LEAST_VALUES_FOR_A_SUM = 32  # of the members, since it takes the room of six
+_NO_WEIGHTS = np.empty(0)
 _VALUES_AT_ONCE = 2**18
 _SPLIT_SEED, _NUDGE = 1234, np.float32(1 / 1024)
 
@@ -52,33 +53,46 @@ def iterate(
 ) -> Iterator[Iteration]:
     """Move the centroids in place, and yield after each iteration. The weights are the sample's."""
     (k, d), count = centroids.shape, sample.stop - sample.start
-    clusters = Clusters(
-        centroids=centroids,
-        labels=np.full(count, -1),
-        scores=np.empty(count),
-        weights=np.empty(0) if weights is None else weights.astype(np.float64),
-        counts=np.empty(k, np.int64),
-        totals=np.zeros(k),
-        is_stale=np.ones(k, np.bool_),
+    labels, last_labels = np.empty(count, np.int64), np.full(count, -1)
+    search, bounds = _Search(rows, sample, metric, threads, tuning), None
+    # Bounds give no scores. Whether they are kept depends on the processor, so how the objective is found must not.
+    wants_bounds = is_summed = bounds_pay(metric.kind, count, k, d, iterations, tuning)
+    shares, counts, objectives = (
+        _NO_WEIGHTS if weights is None else weights.astype(np.float64),
+        np.empty(k),
+        np.empty(k),
     )
-    search, averaging = (
-        _Search(rows, sample, metric, threads, tuning),
-        _Averaging(rows, sample, k, rules, threads, tuning),
-    )
-    wants_bounds, bounds = bounds_pay(metric.kind, count, k, d, iterations, tuning), None
+    totals, kind = counts if weights is None else np.empty(k), metric.kind if is_summed else NO_OBJECTIVE
+    members = Members(labels, last_labels, shares, totals, centroids, objectives, rules.frozen, kind)
+    steps = [members]
+    if is_summed and weights is not None:  # the objective has no weights
+        unweighted = members.changed(weights=_NO_WEIGHTS, totals=counts, frozen=k)
+        steps = [unweighted, members.changed(objectives=np.empty(k), kind=NO_OBJECTIVE)]
+    averagings = [_Averaging(rows, sample, each, threads, tuning) for each in steps]
     for iteration in range(iterations):
         check_interrupt()
         start = time.perf_counter()
-        if wants_bounds and iteration and bounds is None and np.isfinite(clusters.scores).all():
-            bounds = Bounds(rows, sample, metric.kind, clusters, threads, tuning)
-        labels, wants_bounds = bounds.assign(clusters) if bounds else (search.assign(clusters), wants_bounds)
-        bounds = bounds if wants_bounds else None
-        if not take_labels(clusters, labels):
-            raise RuntimeError("invalid cluster assignment: a row has no nearest centroid, as where it holds NaN")
-        seconds, objective = time.perf_counter() - start, sign_of(metric.kind) * float(clusters.scores.sum())
-        yield Iteration(
-            objective, k * int(clusters.counts @ clusters.counts) / count**2, averaging.run(clusters), seconds
-        )
+        if wants_bounds and iteration:
+            bounds = bounds or Bounds(rows, sample, metric.kind, centroids, labels, threads, tuning)
+            wants_bounds = bounds.assign(centroids, labels)
+        else:
+            bounds, objective = None, search.assign(centroids, labels)
+        seconds = time.perf_counter() - start
+        try:
+            counts[:] = np.bincount(labels, minlength=k)
+        except ValueError:
+            raise RuntimeError(
+                "invalid cluster assignment: a row has no nearest centroid, as where it holds NaN"
+            ) from None
+        if weights is not None:
+            totals[:] = np.bincount(labels, shares, k)
+        for averaging in averagings:
+            averaging.run()
+        last_labels[:], free = labels, totals[rules.frozen :]
+        splits = 0 if free.all() else _split(centroids[rules.frozen :], free.astype(np.float32), count)
+        constrain(centroids[rules.frozen :], rules)
+        imbalance = k * float(np.square(counts).sum()) / count**2
+        yield Iteration(float(objectives.sum()) if is_summed else objective, imbalance, splits, seconds)
 
 
 class _Search:
@@ -87,78 +101,70 @@ class _Search:
     def __init__(self, rows: np.ndarray, sample: Span, metric: Metric, threads: int, tuning: Tuning) -> None:
         count, d = sample.stop - sample.start, rows.shape[1]
         self._rows, self._positions, self._threads = rows, positions_in(sample), threads
-        self._engine, self._sign = Engine(d, metric, ordering_source("adaptive"), tuning=tuning), sign_of(metric.kind)
+        self._engine = Engine(d, metric, ordering_source("adaptive"), tuning=tuning)
         is_in_place = rows.dtype == np.float32 and not len(sample.ids)
         self._piece = count if is_in_place else max(_VALUES_AT_ONCE // d, count // 8)
         self._whole = rows if is_in_place else take_rows(rows, self._positions) if count <= self._piece else None
+        self._scores = np.empty(count)
 
-    def assign(self, clusters: Clusters) -> np.ndarray:
-        """Set the members' scores, and return their labels."""
-        labels = np.empty(len(clusters.labels), np.int64)
+    def assign(self, centroids: np.ndarray, labels: np.ndarray) -> float:
+        """Label the members, and return the sum of their scores."""
         for start in range(0, len(labels), self._piece):
             some = slice(start, start + self._piece)
             queries = take_rows(self._rows, self._positions[some]) if self._whole is None else self._whole
-            scores, found = self._engine.search(clusters.centroids, queries, 1, self._threads)
-            np.multiply(scores[:, 0], self._sign, out=clusters.scores[some])
-            labels[some] = found[:, 0]
+            scores, found = self._engine.search(centroids, queries, 1, self._threads)
+            self._scores[some], labels[some] = scores[:, 0], found[:, 0]
         self._engine.reset()  # the centroids are about to move
-        return labels
+        return float(self._scores.sum())
 
 
 class _Averaging:
-    def __init__(self, rows: np.ndarray, sample: Span, k: int, rules: Rules, threads: int, tuning: Tuning) -> None:
-        self._rows, self._sample, self._rules, self._stop = as_rows(rows), sample, rules, new_stop_flag()
-        count, d = sample.stop - sample.start, rows.shape[1]
+    """Keeps the sums between iterations if they are small beside the members. Otherwise it makes them anew."""
+
+    def __init__(self, rows: np.ndarray, sample: Span, members: Members, threads: int, tuning: Tuning) -> None:
+        self._rows, self._sample, self._members, self._stop = as_rows(rows), sample, members, new_stop_flag()
+        (k, d), count = members.centroids.shape, len(members.labels)
         cost = count * cost_of(tuning.streaming, d)
         self._threads = max(1, min(threads, int(cost / tuning.thread_handover)))
-        pieces = max(4 * self._threads if self._threads > 1 else 1, int(cost / tuning.brief) + 1)
-        self._step = max(min(_SUMS_AT_ONCE // padded(d), -(-(k - rules.frozen) // pieces)), 1)
-        self._spare: list[np.ndarray] = []
+        pieces = max(self._threads, int(cost / tuning.brief) + 1)
+        step = max(min(_SUMS_AT_ONCE // padded(d), -(-k // pieces)), 1)
+        self._runs = [range(first, min(first + step, k)) for first in range(0, k, step)]
+        self._kept: dict[range, Sums] = {}
+        self._keeps = k * padded(d) * _LEAST_VALUES_FOR_A_SUM <= count * d
 
-    def run(self, clusters: Clusters) -> int:
-        """Move the centroids, and return how many empty clusters were filled."""
-        k, frozen, rules = len(clusters.centroids), self._rules.frozen, self._rules
+    def run(self) -> None:
+        run(self._average, self._runs, self._threads, self._stop)
 
-        def average_from(first: int) -> None:
-            try:
-                sums = self._spare.pop()
-            except IndexError:
-                sums = aligned_empty((self._step, padded(self._rows.d)), np.float64)
-            average(self._rows, self._sample, clusters, first, min(first + self._step, k), sums)
-            self._spare.append(sums)
-
-        run(average_from, range(frozen, k, self._step), self._threads, self._stop)
-        totals, count = clusters.totals[frozen:], len(clusters.labels)
-        was_split = [] if totals.all() else _split(clusters.centroids[frozen:], totals.astype(np.float32), count)
-        if rules.spherical or rules.whole:
-            clusters.is_stale[frozen:][was_split] = True
-            constrain(clusters.centroids, frozen + np.flatnonzero(clusters.is_stale[frozen:]), rules)
-        clusters.is_stale.fill(False)
-        clusters.is_stale[frozen:][was_split] = True
-        return len(was_split) // 2
+    def _average(self, clusters: range) -> None:
+        count, width = len(clusters), padded(self._rows.d)
+        sums = self._kept.get(clusters) or Sums(
+            np.ones(count, np.bool_), *aligned_empty((3, count, width), np.float64), *np.empty((2, count))
+        )
+        average(self._rows, self._sample, self._members, clusters.start, count, sums)
+        if self._keeps:
+            self._kept[clusters] = sums
 
 
-def _split(centroids: np.ndarray, totals: np.ndarray, members: int) -> list[int]:
-    """Give each empty cluster half of another, as faiss does. Return both of each such pair."""
-    draws, k, pairs = swig.real.RandomGenerator(_SPLIT_SEED), len(centroids), []
+def _split(centroids: np.ndarray, totals: np.ndarray, members: int) -> int:
+    """Give each empty cluster half of another, as faiss does. Return how many there were."""
+    draws, k, empties = swig.real.RandomGenerator(_SPLIT_SEED), len(centroids), np.flatnonzero(totals == 0).tolist()
     nudges = _NUDGE * (1 - 2 * (np.arange(centroids.shape[1], dtype=np.float32) % 2))
-    for empty in np.flatnonzero(totals == 0).tolist():
+    for empty in empties:
         chances = ((totals - 1) / np.float32(members - k)).tolist()
         donor = next((tries % k for tries in range(10 * k) if draws.rand_float() < chances[tries % k]), None)
         donor = int(totals.argmax()) if donor is None else donor
         with np.errstate(over="ignore"):
             centroids[empty], centroids[donor] = centroids[donor] * (1 + nudges), centroids[donor] * (1 - nudges)
         totals[empty] = totals[donor] = totals[donor] / 2
-        pairs += [empty, donor]
-    return pairs
+    return len(empties)
 
 
-@np.errstate(all="ignore")
-def constrain(centroids: np.ndarray, which: np.ndarray, rules: Rules) -> None:
+def constrain(centroids: np.ndarray, rules: Rules) -> None:
     step = 1 + _VALUES_AT_ONCE // centroids.shape[1]
-    for start in range(0, len(which) * (rules.spherical or rules.whole), step):
-        values = centroids[some := which[start : start + step]].astype(np.float64)
-        if rules.spherical:
-            lengths = np.sqrt(np.square(values).sum(axis=1, keepdims=True))  # numpy sums in one order everywhere
-            values /= np.where(lengths > 0, lengths, 1)
-        centroids[some] = np.trunc(values + np.copysign(0.5, values)) if rules.whole else values
+    for start in range(0, len(centroids) * (rules.spherical or rules.whole), step):
+        values = centroids[start : start + step].astype(np.float64)
+        with np.errstate(all="ignore"):
+            if rules.spherical:
+                lengths = np.sqrt(np.square(values).sum(axis=1, keepdims=True))  # numpy sums in one order everywhere
+                values /= np.where(lengths > 0, lengths, 1)
+            centroids[start : start + step] = np.trunc(values + np.copysign(0.5, values)) if rules.whole else values

@@ -64,7 +64,7 @@ def _train(
         if settings.nredo > 1:
             say(f"Outer iteration {restart} / {settings.nredo}")
         _choose_centroids(centroids, len(given), rows, drawn_rows, settings, seed + 1 + _RESTART_STRIDE * restart)
-        constrain(centroids, np.arange(k), rules)
+        constrain(centroids, rules)
         last = 0.0
         for number, step in enumerate(
             iterate(rows, sample, weights, centroids, metric, rules, settings.niter, threads)

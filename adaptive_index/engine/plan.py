@@ -143,7 +143,10 @@ def _choose_path(request: Request, index: Statistics, rows: int) -> tuple[Path, 
         return Path.HEADS if by_heads else Path.COLUMNS, "the index is prepared"
     wants_nearest = request.wanted == Wanted(False, 1) and request.is_plain and request.selected is None
     has_few_rows = rows * index.d <= tuning.most_assigned and queries >= max(rows / 4, FEWEST_QUERIES)
-    return Path.ASSIGNING if wants_nearest and has_few_rows and is_euclidean(index.kind) else Path.PLAIN, reason
+    slower_by = rows * (cost_of(tuning.assigning, index.d) - cost_of(tuning.multiplying, index.d))
+    spares_more = slower_by < cost_of(tuning.coding, index.d) + cost_of(tuning.verifying, index.d)
+    assigns = wants_nearest and has_few_rows and spares_more and is_euclidean(index.kind)
+    return Path.ASSIGNING if assigns else Path.PLAIN, reason
 
 
 def _why_pruning_cannot_gain(request: Request, index: Statistics, rows: int) -> str:

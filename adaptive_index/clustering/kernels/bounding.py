@@ -1,10 +1,9 @@
 """Assigns rows to their nearest centroids, skipping the centroids that a bound rules out.
 
-The rows are coded once, as offsets from the centres of their blocks, and lie in *panels* of 64 similar ones. A row's
-distance to its last centroid is its radius. With x and y the offsets of a row and a centroid, and R what lies outside
-the coded columns H,
-
-    |x - y|^2  >=  |x|^2 + |y|^2 - 2 x[H].y[H] - 2 |x[R]| |y[R]|
+The rows are coded once, as offsets from the centres of their blocks, and lie in *panels* of 64 similar ones. With x and
+y the offsets of a row and a centroid, and R what lies outside the coded columns H, |x - y|^2 is within 2 |x[R]| |y[R]|
+of |x|^2 + |y|^2 - 2 x[H].y[H]. The least upper bound is the row's *radius*. If one centroid alone can lie within it,
+the row itself is never read.
 
 Each panel keeps a *margin* for each centroid: it lies at least that far beyond the radius of every row. A margin loses
 the centroid's drift and the growth of the radii in each iteration. Only once it is used up is the centroid multiplied.
@@ -18,13 +17,13 @@ from adaptive_index.engine.kernels.allowances import Allowances
 from adaptive_index.engine.kernels.arguments import (
     Bools,
     DoubleMatrix,
-    Doubles,
     FloatMatrix,
     Floats,
     IntMatrix,
     Ints,
     Longs,
     Struct,
+    aligned_empty,
     aligned_zeros,
 )
 from adaptive_index.engine.kernels.coding import LONGEST_ROW_HALF, round_to_bytes
@@ -45,7 +44,7 @@ from adaptive_index.engine.kernels.language import (
 )
 from adaptive_index.engine.kernels.rows import Rows, Span, prefetch_row, row_at
 from adaptive_index.engine.kernels.scoring import Scoring, score
-from adaptive_index.engine.kernels.selecting import MASK_BITS, list_bits, mark_up_to, mask_count
+from adaptive_index.engine.kernels.selecting import MASK_BITS, list_bits, low_bits, mark_up_to, mask_count
 from adaptive_index.engine.kernels.stages.panels import (
     CodedQueries,
     code_query,
@@ -57,31 +56,26 @@ from adaptive_index.engine.kernels.stages.panels import (
 from adaptive_index.engine.kernels.tuning import GROUP
 
 PANEL = MASK_BITS  # rows
-BLOCK = 16 * PANEL
-# What is kept of each row. `moved` is how far rounding may have moved it, and infinite if the basis cannot hold it.
-STEP, SQUARE, REMAINDER, MOVED, RADIUS = range(ROW_NUMBERS := 5)
-# Of each panel, in its rows' steps: the greatest distance of a row from its codes, and the codes' greatest length.
-_ERROR, _LENGTH = range(2)
+BLOCK = 32 * PANEL
+# What is kept of each row. `error` is its distance from its codes, and `length` is theirs. `moved` is how far rounding
+# may have moved it before that, and infinite if the basis cannot hold it.
+STEP, ERROR, LENGTH, SQUARE, REMAINDER, MOVED, RADIUS = range(ROW_NUMBERS := 7)
 # Of each centroid, in the block in hand.
-_BY_PRODUCT, _BY_ERROR, _BY_LENGTH, _BY_REMAINDER, _TERM = range(_FACTORS := 5)
+_BY_PRODUCT, _BY_ERROR, _BY_LENGTH, _BY_REMAINDER, _TERM, _TERM_ERROR = range(_FACTORS := 6)
 MULTIPLIED, VERIFIED, _TAKEN = range(COUNTERS := 3)
-_LOWS, _GROUP_FACTORS = GROUP * PANEL, 3 * GROUP
 _SAFE_SHARE = 0.99  # of a margin, so that float32 may round each time that something is taken from it
 
 
 class CodedRows(Struct):
     """A *slot* is a row's place in the panels."""
 
-    inverse_lengths: Doubles  # under inner product, 1 over each slot's length. Otherwise empty
     members: Longs  # of each slot
-    scale: float
     width: int
     allow: Allowances
     centres: FloatMatrix  # of the blocks
     rotated_centres: FloatMatrix
     codes: IntMatrix  # slice after slice
     numbers: Annotated[np.ndarray, np.float32, 3]  # (panels, ROW_NUMBERS, PANEL)
-    extremes: FloatMatrix  # (panels, 2)
     margins: FloatMatrix  # (panels, centroids padded to a mask)
 
 
@@ -91,7 +85,7 @@ class Centroids(Struct):
     points: FloatMatrix  # rotated too
     lengths: Floats  # of the centred ones. NaN if the basis cannot hold one
     drifts: Floats  # (padded to a mask,): how far each has moved in the basis since the last assignment
-    largest_square: float  # of their own lengths
+    spread: float  # under inner product, how much farther than the nearest the best can be, in squared distance
 
 
 class BoundingScratch(Struct):
@@ -101,7 +95,9 @@ class BoundingScratch(Struct):
     group: CodedQueries  # those that are multiplied next
     offset: Floats
     masks: Longs
-    opened: Ints
+    opened: Ints  # the centroids that are multiplied with the panel in hand
+    lows: FloatMatrix  # for each of those, less each row's own square
+    within: Longs  # and the rows whose radius it may be within
 
 
 def new_bounding_scratch(centroids: int, width: int) -> BoundingScratch:
@@ -113,6 +109,8 @@ def new_bounding_scratch(centroids: int, width: int) -> BoundingScratch:
         offset=aligned_zeros(padded(width), np.float32),
         masks=np.zeros(mask_count(centroids), np.int64),
         opened=np.empty(centroids, np.int32),
+        lows=aligned_empty((centroids + GROUP, PANEL), np.float32),
+        within=np.empty(centroids, np.int64),
     )
 
 
@@ -130,7 +128,7 @@ def code_block(
     centre_length = np.sqrt(_square(coded.centres[block], coded.centres.shape[1]))
     for first in range(0, len(points), LANES):
         panel = (block * BLOCK + first) // PANEL
-        numbers, extremes = coded.numbers[panel], coded.extremes[panel]
+        numbers = coded.numbers[panel]
         for row in range(first, min(first + LANES, len(points))):
             point, place, square = points[row], row % PANEL, np.float64(squares[row])
             if not square < LONGEST**2:
@@ -141,8 +139,7 @@ def code_block(
                 largest = simd.larger(simd.magnitude(simd.load(point, j)), largest)
             step = np.float32(row_step(point, width, simd.largest(largest), LONGEST_ROW_HALF * HAS_SHORT_SUMS))
             error, length = round_to_bytes(point, width, step, spare[row - first])
-            extremes[_ERROR] = max(extremes[_ERROR], np.sqrt(error))
-            extremes[_LENGTH] = max(extremes[_LENGTH], np.sqrt(length))
+            numbers[ERROR, place], numbers[LENGTH, place] = step * np.sqrt(error), step * np.sqrt(length)
             numbers[STEP, place], numbers[SQUARE, place] = step, square * (1 - allow.cancellation)
             numbers[REMAINDER, place] = np.sqrt(max(square - _square(point, width), 0.0) + allow.cancellation * square)
             rounding = allow.position * (centre_length + np.sqrt(square)) + allow.least_distance
@@ -168,12 +165,11 @@ def assign_blocks(
     coded: CodedRows,
     centroids: Centroids,
     labels: Longs,
-    scores: Doubles,
     counters: Longs,
     scratch: BoundingScratch,
     stop: Bools,
 ) -> None:
-    """Take blocks until none is left. `labels` and `scores` have each member's last, and get its new ones."""
+    """Take blocks until none is left, and label their members. One that has no nearest centroid gets -1."""
     slots = len(coded.members)
     while not atomics.is_raised(stop, 0):
         block = atomics.fetch_add(counters, _TAKEN, 1)
@@ -182,132 +178,129 @@ def assign_blocks(
         for centroid in range(len(scratch.is_coded)):
             scratch.is_coded[centroid] = False
         for first in range(block * BLOCK, min((block + 1) * BLOCK, slots), PANEL):
-            _assign_panel(rows, scoring, sample, coded, centroids, first // PANEL, labels, scores, counters, scratch)
+            members = coded.members[first : first + PANEL]
+            multiplied, near = _find_near(coded, centroids, first // PANEL, scratch)
+            verified = _choose(rows, scoring, sample, centroids, members, near, labels, scratch)
+            atomics.fetch_add(counters, MULTIPLIED, multiplied * len(members))
+            atomics.fetch_add(counters, VERIFIED, verified)
 
 
 @inlined
-def _assign_panel(
-    rows: Rows,
-    scoring: Scoring,
-    sample: Span,
-    coded: CodedRows,
-    centroids: Centroids,
-    panel: int,
-    labels: np.ndarray,
-    scores: np.ndarray,
-    counters: np.ndarray,
-    scratch: BoundingScratch,
-) -> None:
-    members, following = (
-        coded.members[panel * PANEL :][:PANEL],
-        coded.members[min((panel + 1) * PANEL, len(coded.members)) :][:PANEL],
-    )
-    terms, lows = views.on_stack(PANEL, np.float32), views.on_stack(_LOWS, np.float32)
-    own, margins, verified = views.on_stack(PANEL, np.int64), coded.margins[panel], 0
-    for place in range(len(members)):
-        member = members[place]
-        own[place] = labels[member]
-        if centroids.drifts[own[place]] != 0:
-            scores[member] = score(rows, scoring, centroids.wide[own[place]], row_at(sample, member))
-    growth, widest = _set_radii(coded, centroids, panel, members, scores, terms)
+def _find_near(coded: CodedRows, centroids: Centroids, panel: int, scratch: BoundingScratch) -> tuple[int, int]:
+    """Move to the front of `opened` those within some row's radius. Return how many were opened, and how many moved."""
+    numbers, margins, highs = coded.numbers[panel], coded.margins[panel], views.on_stack(PANEL, np.float32)
     for first in range(0, len(margins), LANES):
-        simd.store(
-            margins, first, simd.load(margins, first) - (simd.load(centroids.drifts, first) + np.float32(growth))
-        )
-    mark_up_to(margins, len(centroids.wide), 0, scratch.masks)
-    opened = scratch.opened[: list_bits(scratch.masks, len(centroids.wide), scratch.opened)]
-    fetched, groups = 0, (len(opened) + GROUP - 1) // GROUP
-    for group in range(groups):
-        while fetched * groups < (group + 1) * len(following):  # memory is idle while the products run
-            prefetch_row(rows, row_at(sample, following[fetched]))
-            fetched += 1
-        some = opened[group * GROUP :][:GROUP]
-        _bound_group(coded, centroids, panel, some, terms, lows, scratch)
-        for i in range(len(some)):
-            centroid, values, term = (
-                np.int64(some[i]),
-                simd.load(lows, i * PANEL, PANEL),
-                scratch.factors[some[i], _TERM],
-            )
-            within = simd.not_above(values, -term)
-            if within == 0:
-                beyond = np.float64(simd.smallest(values)) + term
-                margins[centroid] = _SAFE_SHARE * beyond / (np.sqrt(widest * widest + beyond) + widest)
-                continue
-            margins[centroid] = 0
-            while within:
-                place = simd.lowest_bit(within)
-                within &= within - 1
-                if place < len(members) and own[place] != centroid:
-                    member, verified = members[place], verified + 1
-                    exact = score(rows, scoring, centroids.wide[centroid], row_at(sample, member))
-                    if exact < scores[member] or (exact == scores[member] and centroid < labels[member]):
-                        scores[member], labels[member] = exact, centroid
-    atomics.fetch_add(counters, MULTIPLIED, len(opened) * len(members))
-    atomics.fetch_add(counters, VERIFIED, verified)
+        simd.store(margins, first, simd.load(margins, first) - simd.load(centroids.drifts, first))
+    simd.store(highs, 0, simd.repeat(np.float32(np.inf), PANEL))
+    count = _open(coded, centroids, panel, 0, highs, scratch)  # the last labels are among these
 
+    squares, allow = simd.load(numbers[SQUARE], 0, PANEL), coded.allow
+    highest = simd.load(highs, 0, PANEL) + squares * (1 + 3 * allow.cancellation) + centroids.spread
+    radii = (simd.root(simd.magnitude(highest)) + simd.load(numbers[MOVED], 0, PANEL) * 2) * (1 + allow.relative)
+    widest, growth = np.float64(simd.largest(radii)), simd.largest(radii - simd.load(numbers[RADIUS], 0, PANEL))
+    simd.store(numbers[RADIUS], 0, radii)
+    if growth > 0 or not widest < np.inf:
+        for first in range(0, len(margins), LANES):
+            simd.store(margins, first, simd.load(margins, first) - (growth if widest < np.inf else np.float32(np.inf)))
+        count = _open(coded, centroids, panel, count, highs, scratch)
 
-@inlined
-def _set_radii(
-    coded: CodedRows, centroids: Centroids, panel: int, members: np.ndarray, scores: np.ndarray, terms: np.ndarray
-) -> tuple[float, float]:
-    """Set each row's part of the bound, less its squared radius. Return the radii's greatest growth, and the widest."""
-    numbers, allow, growth, widest = coded.numbers[panel], coded.allow, np.float32(0), np.float32(0)
-    simd.store(terms, 0, simd.repeat(np.float32(np.inf), PANEL))
-    for place in range(len(members)):
-        square = scores[members[place]]
-        if len(coded.inverse_lengths):  # of the row's direction: |x - c|^2 = 1 + |c|^2 - 2 x.c
-            whole = (1 + centroids.largest_square) * (1 + 4 * allow.scoring)
-            square = max(whole + 2 * square * coded.inverse_lengths[panel * PANEL + place], 0.0)
-        radius = np.float32((np.sqrt(square) * coded.scale + numbers[MOVED, place]) * (1 + allow.relative))
-        growth = max(growth, radius - numbers[RADIUS, place]) if radius < np.inf else np.float32(np.inf)
-        numbers[RADIUS, place], widest = radius, max(widest, radius)
-        terms[place] = numbers[SQUARE, place] - radius * radius
-    return np.float64(growth), np.float64(widest)
+    terms, near = squares - radii * radii, 0
+    for i in range(count):
+        centroid, values = scratch.opened[i], simd.load(scratch.lows[i], 0, PANEL) + terms
+        within, beyond = simd.not_above(values, 0), np.float64(simd.smallest(values))
+        margins[centroid] = 0 if within else _SAFE_SHARE * beyond / (np.sqrt(widest * widest + beyond) + widest)
+        scratch.opened[near], scratch.within[near] = centroid, within
+        near += within != 0
+    return count, near
 
 
 @subroutine
-def _bound_group(
-    coded: CodedRows,
-    centroids: Centroids,
-    panel: int,
-    some: np.ndarray,
-    terms: np.ndarray,
-    lows: np.ndarray,
-    scratch: BoundingScratch,
-) -> None:
-    """For up to six centroids and each row, set the bound less the squared radius, but for the centroid's own term."""
-    group, extremes, factors = scratch.group, coded.extremes[panel], views.on_stack(_GROUP_FACTORS, np.float32)
-    for i in range(GROUP):
-        centroid = some[min(i, len(some) - 1)]
-        if not scratch.is_coded[centroid]:
-            _code_centroid(coded, centroids, panel * PANEL // BLOCK, centroid, scratch)
-        for word in range(0, group.words.shape[1], 4):
-            simd.store(group.words[i], word, simd.load(scratch.coded.words[centroid], word, 4))
-        for stretch in range(group.starts.shape[1]):
-            group.starts[i, stretch] = scratch.coded.starts[centroid, stretch]
-        own = scratch.factors[centroid]
-        factors[3 * i], factors[3 * i + 2] = own[_BY_PRODUCT], own[_BY_REMAINDER]
-        factors[3 * i + 1] = extremes[_ERROR] * own[_BY_ERROR] + extremes[_LENGTH] * own[_BY_LENGTH]
-    numbers = coded.numbers[panel]
-    for place in range(0, PANEL, SLICE):
-        sums = multiply_codes(coded.codes[(panel * PANEL + place) // SLICE], group, 0, coded.width)
-        _store_lows(numbers, terms, place, factors, 0, sums[0], lows)
-        _store_lows(numbers, terms, place, factors, 1, sums[1], lows)
-        _store_lows(numbers, terms, place, factors, 2, sums[2], lows)
-        _store_lows(numbers, terms, place, factors, 3, sums[3], lows)
-        _store_lows(numbers, terms, place, factors, 4, sums[4], lows)
-        _store_lows(numbers, terms, place, factors, 5, sums[5], lows)
+def _open(
+    coded: CodedRows, centroids: Centroids, panel: int, start: int, highs: np.ndarray, scratch: BoundingScratch
+) -> int:
+    """Multiply the centroids whose margins are used up, after `start` others. Return how many there are now."""
+    margins, total, group = coded.margins[panel], len(centroids.wide), scratch.group
+    mark_up_to(margins, total, 0, scratch.masks)
+    for i in range(start):
+        scratch.masks[scratch.opened[i] // MASK_BITS] &= ~(1 << scratch.opened[i] % MASK_BITS)
+    stop = start + list_bits(scratch.masks, total, scratch.opened[start:])
+    for first in range(start, stop, GROUP):
+        some = scratch.opened[first : min(first + GROUP, stop)]
+        for i in range(GROUP):
+            centroid = some[min(i, len(some) - 1)]
+            if not scratch.is_coded[centroid]:
+                _code_centroid(coded, centroids, panel * PANEL // BLOCK, centroid, scratch)
+            for word in range(0, group.words.shape[1], 4):
+                simd.store(group.words[i], word, simd.load(scratch.coded.words[centroid], word, 4))
+            for stretch in range(group.starts.shape[1]):
+                group.starts[i, stretch] = scratch.coded.starts[centroid, stretch]
+        for place in range(0, PANEL, SLICE):
+            sums = multiply_codes(coded.codes[(panel * PANEL + place) // SLICE], group, 0, coded.width)
+            least = _bound(coded, panel, place, some, first, 0, sums[0], simd.load(highs, place, SLICE), scratch)
+            least = _bound(coded, panel, place, some, first, 1, sums[1], least, scratch)
+            least = _bound(coded, panel, place, some, first, 2, sums[2], least, scratch)
+            least = _bound(coded, panel, place, some, first, 3, sums[3], least, scratch)
+            least = _bound(coded, panel, place, some, first, 4, sums[4], least, scratch)
+            simd.store(highs, place, _bound(coded, panel, place, some, first, 5, sums[5], least, scratch))
+    return stop
 
 
 @inlined
-def _store_lows(
-    numbers: np.ndarray, terms: np.ndarray, place: int, factors: np.ndarray, i: int, sums: Lanes, lows: np.ndarray
-) -> None:
-    in_steps = simd.multiply_add(simd.convert(sums, np.float32), factors[3 * i], factors[3 * i + 1])
-    values = simd.multiply_add(in_steps, simd.load(numbers[STEP], place, SLICE), simd.load(terms, place, SLICE))
-    values = simd.multiply_add(simd.load(numbers[REMAINDER], place, SLICE), factors[3 * i + 2], values)
-    simd.store(lows, i * PANEL + place, values)
+def _bound(
+    coded: CodedRows,
+    panel: int,
+    place: int,
+    some: np.ndarray,
+    first: int,
+    i: int,
+    sums: Lanes,
+    highs: Lanes,
+    scratch: BoundingScratch,
+) -> Lanes:
+    """Store the lows of one centroid of a group. Return the lesser of its highs and those given."""
+    numbers, own = coded.numbers[panel], scratch.factors[some[min(i, len(some) - 1)]]
+    errors = simd.multiply_add(simd.load(numbers[REMAINDER], place, SLICE), own[_BY_REMAINDER], own[_TERM_ERROR])
+    errors = simd.multiply_add(simd.load(numbers[ERROR], place, SLICE), own[_BY_ERROR], errors)
+    errors = simd.multiply_add(simd.load(numbers[LENGTH], place, SLICE), own[_BY_LENGTH], errors)
+    middles = simd.convert(sums, np.float32) * own[_BY_PRODUCT]
+    middles = simd.multiply_add(middles, simd.load(numbers[STEP], place, SLICE), own[_TERM])
+    simd.store(scratch.lows[first + i], place, middles - errors)
+    return simd.smaller(middles + errors, highs)
+
+
+@inlined
+def _choose(
+    rows: Rows,
+    scoring: Scoring,
+    sample: Span,
+    centroids: Centroids,
+    members: np.ndarray,
+    near: int,
+    labels: np.ndarray,
+    scratch: BoundingScratch,
+) -> int:
+    """Score the rows that have several near centroids, and return how many scores that took."""
+    bests, once, twice, verified, present = views.on_stack(PANEL, np.float64), 0, 0, 0, low_bits(len(members))
+    for i in range(near):
+        once, twice = once | scratch.within[i], twice | once & scratch.within[i]
+    waiting = twice = twice & present
+    while waiting:
+        place, waiting = simd.lowest_bit(waiting), waiting & waiting - 1
+        prefetch_row(rows, row_at(sample, members[place]))
+        bests[place], labels[members[place]] = np.inf, -1
+    for i in range(near):
+        waiting = scratch.within[i] & present & ~twice
+        while waiting:
+            labels[members[simd.lowest_bit(waiting)]], waiting = scratch.opened[i], waiting & waiting - 1
+    for i in range(near):
+        centroid, waiting = np.int64(scratch.opened[i]), scratch.within[i] & twice
+        while waiting:
+            place, waiting, verified = simd.lowest_bit(waiting), waiting & waiting - 1, verified + 1
+            member = members[place]
+            exact = score(rows, scoring, centroids.wide[centroid], row_at(sample, member))
+            if exact < bests[place] or (exact == bests[place] and not 0 <= labels[member] < centroid):
+                bests[place], labels[member] = exact, centroid
+    return verified
 
 
 @subroutine
@@ -326,8 +319,8 @@ def _code_centroid(coded: CodedRows, centroids: Centroids, block: int, centroid:
     # The block's centre is no further from the origin than the centroid and its offset together.
     rounding = allow.position * (2 * centroids.lengths[centroid] + np.sqrt(square)) + allow.least_distance
     square_error = allow.cancellation * square + 4 * rounding * (np.sqrt(square) + rounding)
-    factors[_BY_PRODUCT], factors[_TERM] = -2 * step, square - square_error
-    factors[_BY_ERROR] = -2.002 * allow.row_coding * (np.sqrt(coded_square) + rounding)
-    factors[_BY_LENGTH] = -2.002 * (allow.query_coding * error + rounding)
-    factors[_BY_REMAINDER] = -2 * allow.remainder * np.sqrt(max(square - coded_square, 0.0) + square_error)
+    factors[_BY_PRODUCT], factors[_TERM], factors[_TERM_ERROR] = -2 * step, square, square_error
+    factors[_BY_ERROR] = 2.002 * allow.row_coding * (np.sqrt(coded_square) + rounding)
+    factors[_BY_LENGTH] = 2.002 * (allow.query_coding * error + rounding)
+    factors[_BY_REMAINDER] = 2 * allow.remainder * np.sqrt(max(square - coded_square, 0.0) + square_error)
     scratch.is_coded[centroid] = True

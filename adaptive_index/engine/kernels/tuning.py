@@ -25,6 +25,7 @@ class Tuning(Struct):
     summing: Cost = Cost(0.4, 0.16 / INSTRUCTION_SET.lanes)  # one more query against a row that is in cache
     rounding: Cost = Cost(20, 0.2)  # reading it for a product
     multiplying: Cost = Cost(0.06, 0.0026 / INSTRUCTION_SET.byte_speed)  # for each query of the product
+    assigning: Cost = Cost(0, 0.128 / INSTRUCTION_SET.lanes)  # the same in float32
     refining: Cost = Cost(8, 0.04)  # bounding it by its 8-bit codes
     verifying: Cost = Cost(25, 0.2)  # scoring it in float64
     transcendental: Cost = Cost(300, 20)  # the same under a metric with powers or logarithms
@@ -96,7 +97,7 @@ class Tuning(Struct):
 
     # k-means
     fewest_bounded_centroids: int = 8
-    uncoded_share: float = 0.02  # of the squared distance between neighbours, times the root of a cluster's members
+    uncoded_share: float = 0.0005  # of the squared distance between neighbours, times the root of a cluster's members
     most_rotated_share: float = 0.75  # of the columns. A wider head does not repay rotating, and its coarser codes
     verified_for_a_member: float = 16.0  # in the time that a search takes for one, beside its product
 
