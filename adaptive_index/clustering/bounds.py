@@ -39,7 +39,7 @@ _BYTES_OF_A_MEMBER = 64  # beside its codes and margins
 def bounds_pay(kind: int, members: int, k: int, d: int, iterations: int, tuning: Tuning) -> bool:
     """Whether bounds beat a search in each iteration, in less memory than the members take as float32."""
     fits = _BYTES_OF_A_MEMBER + padded(d) + 4 * k / PANEL + (56 * d + 1024) * k / members < 4 * d
-    is_large = members >= BLOCK and k >= tuning.fewest_bounded_centroids and iterations > 2
+    is_large = members >= 8 * PANEL and max(k, d) >= tuning.fewest_bounded_centroids and iterations > 2
     return is_euclidean(kind) and d <= WIDEST and fits and is_large
 
 
@@ -102,15 +102,15 @@ class Bounds:
         return directions
 
     def _fitted_basis(self, count: int, k: int) -> Basis:
-        """A centroid averages its members, so the more those are, the less of it lies outside the first columns."""
+        """What a head leaves out loosens both bounds, so only rows that lie near a subspace gain from rotating."""
         tuning, d = self._tuning, self._rows.shape[1]
-        some = self._vectors(np.arange(0, count, max(count // _BASIS_SAMPLE, 8)))
-        share = 1 - min(tuning.uncoded_share * (count / k) ** 0.5, 0.5)
-        if count * k * tuning.multiplying.per_column > tuning.finding_axes * d * d and count >= 16 * d:
-            basis = with_blas_threads(self._threads, fit_basis, some, count, _L2, "auto", (share, share))
+        some = np.arange(0, count, max(count // _BASIS_SAMPLE, 8))
+        if 2 * count * k * tuning.multiplying.per_column > tuning.finding_axes * d * d and count >= 16 * d:
+            kept = (1 - tuning.uncoded_share,) * 2
+            basis = with_blas_threads(self._threads, fit_basis, self._vectors(some), count, _L2, "auto", kept)
             if basis.width <= tuning.most_rotated_share * d:
                 return basis
-        return fit_basis(some, count, _L2, None)
+        return fit_basis(self._vectors(some[::16]), count, _L2, None)
 
     def _code_block(self, block: int) -> None:
         coded, basis, slots = self._coded, self._basis, slice(block * BLOCK, (block + 1) * BLOCK)

@@ -130,7 +130,7 @@ class _Averaging:
         step = max(min(_SUMS_AT_ONCE // padded(d), -(-k // pieces)), 1)
         self._runs = [range(first, min(first + step, k)) for first in range(0, k, step)]
         self._kept: dict[range, Sums] = {}
-        self._keeps = k * padded(d) * _LEAST_VALUES_FOR_A_SUM <= count * d
+        self._keeps = k * padded(d) <= max(count * d // _LEAST_VALUES_FOR_A_SUM, _SUMS_AT_ONCE)
 
     def run(self) -> None:
         run(self._average, self._runs, self._threads, self._stop)

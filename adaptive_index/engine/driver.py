@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from .answers import NO_ANSWER, Hits, new_answer, part_of, sorted_hits
 from .kernels.metrics import sign_of
 from .kernels.rows import FLOAT32_TAG, Rows, Span, as_rows, positions_in, require_rows
-from .kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED, assign_queries, factors_of
+from .kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED, assign_queries
 from .kernels.scans.delivering import Answer
 from .kernels.scans.searching import Call, Context, project_for_ordering, search_chunk
 from .kernels.stages.collecting import ANSWERED, HITS, READ, VERIFIED, Wanted
@@ -123,8 +123,8 @@ class Driver:
     ) -> None:
         """Write the answer of the selection's queries. k is at least 1, and at most the answer's width."""
         request, plan, layout = self.plan_nearest(rows, queries, selection, k, threads, may_guess)
-        if plan.path is Path.ASSIGNING and (left := self._assign(plan, rows, queries, answer, account)) is not None:
-            if len(left):
+        if plan.path is Path.ASSIGNING:
+            if len(left := self._assign(plan, rows, queries, answer, account)):
                 self.nearest(rows, queries, selection.of_queries(left), k, threads, answer, account)
             return
         if plan.is_repeatable and not self.preparer.is_owed:
@@ -296,19 +296,16 @@ class Driver:
 
     def _assign(
         self, plan: Plan, rows: np.ndarray, queries: np.ndarray, answer: Answer, account: list[Work] | None
-    ) -> np.ndarray | None:
-        """Return the queries that are left undecided, or None if these rows need the plain scan."""
-        kind, count, checked = self.context.scoring.kind, len(queries), self._checked(rows)[1]
-        if answer.ids.shape[1] > 1 or (factors := factors_of(rows, kind, self.context.allow)) is None:
-            return None
-        threads = plan.workers * plan.course.threads
+    ) -> np.ndarray:
+        """Return the queries that are left undecided."""
+        count, threads = len(queries), plan.workers * plan.course.threads
+        assign = partial(assign_queries, self._checked(rows)[1], self.context.scoring.kind, self.context.allow)
         pieces = min(threads if plan.is_brief else -(-count // plan.chunk_queries), count // FEWEST_QUERIES)
         parts = [slice(count * number // pieces, count * (number + 1) // pieces) for number in range(pieces)]
-        assign = lambda part: assign_queries(checked, kind, factors, queries[part], part_of(answer, part))  # noqa: E731
-        run(assign, parts, threads, new_stop_flag())
+        run(lambda part: assign(queries[part], part_of(answer, part)), parts, threads, new_stop_flag())
         if account is not None:
             account.append(Work(plan, 0, 0, count * rows.size, count))
-        return np.flatnonzero(answer.ids == UNDECIDED)
+        return (answer.ids[:, 0] == UNDECIDED).nonzero()[0]
 
 
 def _search_chunk(layout: Layout | None, call: Call, asked: Span, workspace: Workspace) -> int:

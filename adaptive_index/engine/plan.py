@@ -141,7 +141,7 @@ def _choose_path(request: Request, index: Statistics, rows: int) -> tuple[Path, 
     if not reason:
         by_heads = queries >= tuning.fewest_for_heads and is_euclidean(index.kind)
         return Path.HEADS if by_heads else Path.COLUMNS, "the index is prepared"
-    wants_nearest = request.wanted == Wanted(False, 1) and request.is_plain and request.selected is None
+    wants_nearest = request.wanted == Wanted(False, 1) and rows > 1 and request.is_plain and request.selected is None
     has_few_rows = rows * index.d <= tuning.most_assigned and queries >= max(rows / 4, FEWEST_QUERIES)
     slower_by = rows * (cost_of(tuning.assigning, index.d) - cost_of(tuning.multiplying, index.d))
     spares_more = slower_by < cost_of(tuning.coding, index.d) + cost_of(tuning.verifying, index.d)

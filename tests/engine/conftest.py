@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from adaptive_index.engine.kernels.scans.searching import Call
 from adaptive_index.engine.kernels.tuning import Cost
 from adaptive_index.engine.runtime.library import ENTRY_POINTS
 from tests import libraries
@@ -54,7 +55,10 @@ def watch(monkeypatch):
 
         def call(*arguments):
             result = entry_point(*arguments)
-            notes.append(note(SimpleNamespace(**dict(zip(names, arguments, strict=True)))))
+            named = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
+            if "call" in names:  # a repeated request gives a plain tuple
+                named.call = Call(*named.call)
+            notes.append(note(named))
             return result
 
         monkeypatch.setitem(ENTRY_POINTS, kernel.__name__, call)

@@ -11,6 +11,7 @@ from adaptive_index.engine import front
 from adaptive_index.engine.kernels.allowances import allowances
 from adaptive_index.engine.layout import basis
 from tests import oracle
+from tests.clustering.support import steps_agree
 from tests.engine.support import engine_for
 
 RNG = np.random.default_rng
@@ -20,7 +21,7 @@ HEAD_QUERIES = 30  # enough to be multiplied with a head
 def product_cases():
     """The query is a row, and both lie on their codes. The row's square is a long sum, whose errors add up."""
     for value in RNG(0).uniform(1, 2, 12):
-        rows = np.outer([0, value], np.arange(16_000) % 16 == 0).astype(np.float32)
+        rows = np.outer([0, value], np.arange(64_000) % 64 == 0).astype(np.float32)
         yield rows, rows[[1] + [0] * HEAD_QUERIES], 1
 
 
@@ -189,3 +190,24 @@ def test_the_allowance_is_needed_and_enough(name, cases, settings, monkeypatch):
     for module in (front, basis):
         monkeypatch.setattr(module, "allowances", lambda *sizes: allowances(*sizes).changed(**{name: nothing}))
     assert any(losses(cases, **settings))
+
+
+# Rows for k-means, many of which lie close to the border between two clusters.
+CLUSTERED = {
+    "row_coding": lambda rng: rng.random((6000, 2)),
+    "query_coding": lambda rng: rng.random((6000, 2)),
+    "remainder": lambda rng: rng.standard_normal((3000, 40)) * np.where(np.arange(40) < 16, 1, 0.4),
+    "position": lambda rng: (
+        rng.normal(0, 1e-3, (3000, 2)) + np.repeat([[0, 0], [1e3, 3e3]], [2000, 1000], axis=0)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CLUSTERED)
+@pytest.mark.usefixtures("keeping_bounds")
+def test_the_allowance_is_needed_and_enough_in_k_means(tune, name, monkeypatch):
+    tune(most_rotated_share=name == "remainder", uncoded_share=0.6)
+    rows = RNG(1).permutation(CLUSTERED[name](RNG(0))).astype(np.float32)
+    assert all(steps_agree(rows, rows[:40]))
+    monkeypatch.setattr(basis, "allowances", lambda *sizes: allowances(*sizes).changed(**{name: 0.0}))
+    assert not all(steps_agree(rows, rows[:40]))

@@ -261,7 +261,7 @@ def test_the_search_of_a_few_rows(dtype, metric):
 @pytest.mark.parametrize("seed", range(16))
 @pytest.mark.usefixtures("keeping_bounds")
 def test_k_means_keeps_its_bounds_between_iterations(tune, watch, seed, metric):
-    tune(most_rotated_share=[0, 1][seed % 2], uncoded_share=[0.02, 1][seed // 8])
+    tune(most_rotated_share=[0, 1][seed % 2], uncoded_share=[0.002, 0.5][seed // 8])
     rng, (rows, _) = np.random.default_rng(seed), drawn(seed, [2, 7, 33, 70, 20], parts=4)
     centroids = rows[rng.permutation(len(rows))[: rng.choice([3, 20, 70])]]
     weights, calls = rng.random(len(rows), np.float32) + 0.1 if seed % 3 == 0 else None, watch(assign_blocks)

@@ -53,7 +53,8 @@ def many_blocks():
 
 
 @pytest.mark.parametrize(("count", "threads"), [(1000, 16), (1000, 64), (100, 16)])
-def test_more_threads_read_little_more(many_blocks, watch, count, threads):
+def test_more_threads_read_little_more(many_blocks, tune, watch, count, threads):
+    tune(thread_handover=50e3)
     rows, queries = many_blocks
     engine, working = prepared_for(rows), watch(search_chunk, lambda call: call.thread)
     engine.search(rows, queries, 10, 1)  # the heads learn their widths

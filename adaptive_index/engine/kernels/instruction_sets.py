@@ -1,5 +1,6 @@
 """The instruction sets that the kernels are built for, and what a kernel or its caller must know of each."""
 
+import sys
 from typing import NamedTuple
 
 
@@ -25,7 +26,9 @@ INSTRUCTION_SETS = (
 
 
 def architecture_of(machine: str) -> str:
-    """Systems have different names for one architecture."""
+    """Systems have different names for one architecture. On ARM Windows, Python itself may be built for x86."""
+    if sys.platform == "win32":
+        machine = "arm64" if "ARM64" in sys.version else "amd64"
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine.lower(), machine.lower())
 
 

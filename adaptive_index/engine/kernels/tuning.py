@@ -96,9 +96,9 @@ class Tuning(Struct):
     least_rate: float = 0.01  # how much one group of queries changes a width
 
     # k-means
-    fewest_bounded_centroids: int = 8
-    uncoded_share: float = 0.0005  # of the squared distance between neighbours, times the root of a cluster's members
-    most_rotated_share: float = 0.75  # of the columns. A wider head does not repay rotating, and its coarser codes
+    fewest_bounded_centroids: int = 64  # or so many columns, for bounds to beat a search in each iteration
+    uncoded_share: float = 0.002  # of the squared distance between neighbours, that a rotated head may leave out
+    most_rotated_share: float = 0.34  # of the columns. A wider head does not repay rotating, and its coarser codes
     verified_for_a_member: float = 16.0  # in the time that a search takes for one, beside its product
 
 

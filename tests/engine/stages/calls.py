@@ -17,6 +17,7 @@ from adaptive_index.engine.kernels.scans import by_tiles, visiting
 from adaptive_index.engine.kernels.scoring import Problem, scoring_of
 from adaptive_index.engine.kernels.stages import collecting, columns, conditions, heads, refining, sums, tables
 from adaptive_index.engine.kernels.stages.collecting import Candidates, Wanted
+from adaptive_index.engine.kernels.stages.sorting import room_to_sort
 from adaptive_index.engine.kernels.tuning import TUNING
 from adaptive_index.engine.runtime.threads import new_stop_flag
 from tests import oracle
@@ -211,7 +212,8 @@ def verify_in_row_order(scene, rows, counts, windows):
 
 
 def sort_answer(scores, rows):
-    count, scores, rows = len(rows), np.tile(scores, 2), np.tile(rows, 2)
+    count = len(rows)
+    scores, rows = np.resize(scores, room_to_sort(count)), np.resize(rows, room_to_sort(count))
     start = stages.sort_answer(scores, rows, count)
     return scores[start:][:count], rows[start:][:count]
 

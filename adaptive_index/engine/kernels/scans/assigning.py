@@ -12,7 +12,7 @@ from ..arguments import DoubleMatrix, FloatMatrix, Floats, aligned_empty
 from ..distance import LARGEST_SQUARE
 from ..language import LANES, SLICE, Lanes, inlined, kernel, padded, simd, views
 from ..metrics import INNER_PRODUCT, L2, is_similarity, sign_of
-from ..rows import Rows, load_some, widened
+from ..rows import Rows, load_doubles, load_some
 from ..scoring import common_score
 from ..stages.panels import multiply_floats, new_panel, store_words
 from ..tuning import GROUP
@@ -23,50 +23,59 @@ FEWEST_QUERIES = 64
 
 
 class Factors(NamedTuple):
-    """The rows, as the product takes them. A value is off by up to margin + margin_per_square * |query's offset|^2."""
+    """The rows, as the product takes them."""
 
-    offsets: FloatMatrix  # (rows padded to a group, d), times -2
+    offsets: FloatMatrix  # (rows padded to a group, padded d), times -2
     terms: Floats  # infinite for the padding
-    centre: Floats  # (padded d,)
-    margin: float
-    margin_per_square: float
+    centre: Floats
 
 
-@np.errstate(all="ignore")
-def factors_of(rows: np.ndarray, kind: int, allow: Allowances) -> Factors | None:
-    """Return None for rows that a float32 product cannot bound."""
-    values, (count, d) = widened(rows), rows.shape
-    centre, offsets = np.zeros(padded(d), np.float32), np.zeros((padded(count, GROUP), d), np.float32)
-    if not is_similarity(kind):
-        centre[:d] = values[:: 1 + count // 64].mean(axis=0)
-    own = np.subtract(values, centre[:d], out=offsets[:count], casting="same_kind")
-    squares, terms = np.einsum("ij,ij->i", own, own), np.full(len(offsets), np.inf, np.float32)
-    if not (largest := float(squares.max())) < LARGEST_SQUARE:
-        return None
-    terms[:count] = 0 if is_similarity(kind) else squares
-    offsets *= -2
-    return Factors(offsets, terms, centre, allow.product * largest + allow.underflow, allow.product)
-
-
-def assign_queries(rows: Rows, kind: int, factors: Factors, queries: np.ndarray, answer: Answer) -> None:
+def assign_queries(rows: Rows, kind: int, allow: Allowances, queries: np.ndarray, answer: Answer) -> None:
     """Answer at least FEWEST_QUERIES float32 queries, but for those whose id is left UNDECIDED."""
-    if spare_columns := -rows.d % 4:
-        queries = np.pad(queries, ((0, 0), (0, spare_columns)))
-    panel, wide = new_panel(SLICE, rows.d, np.float32), aligned_empty((SLICE, padded(rows.d)), np.float64)
-    assign(rows, kind, factors, queries, panel, wide, answer)
+    count, width = padded(len(rows.data), GROUP), padded(rows.d)
+    factors = Factors(np.zeros((count, width), np.float32), np.empty(count, np.float32), np.zeros(width, np.float32))
+    panel, wide = new_panel(SLICE, rows.d, np.float32), aligned_empty((SLICE, width), np.float64)
+    assign(rows, kind, allow, factors, queries, panel, wide, answer)
+
+
+@inlined
+def _fill_factors(rows: Rows, kind: int, factors: Factors) -> float:
+    """Return the largest square of an offset, or infinity if one is NaN."""
+    count, largest, whole = len(rows.data), 0.0, 0.0
+    some = range(0, count * (not is_similarity(kind)), 1 + count // 64)
+    for j in range(0, rows.d, LANES):
+        sums = simd.repeat(0.0)
+        for row in some:
+            sums = sums + load_doubles(rows, row, j) * (1 / len(some))
+        simd.store(factors.centre, j, simd.convert(sums, np.float32))
+    for row in range(count):
+        squares = simd.repeat(np.float32(0))
+        for j in range(0, rows.d, LANES):
+            centre = simd.convert(simd.load(factors.centre, j), np.float64)
+            offset = simd.convert(load_doubles(rows, row, j) - centre, np.float32)
+            simd.store(factors.offsets[row], j, offset * -2)
+            squares = simd.multiply_add(offset, offset, squares)
+        square = simd.total(squares)
+        factors.terms[row], largest, whole = 0 if is_similarity(kind) else square, max(largest, square), whole + square
+    for row in range(count, len(factors.terms)):
+        factors.terms[row] = np.inf
+    return largest if whole < np.inf else np.inf
 
 
 @kernel
 def assign(
     rows: Rows,
     kind: int,
+    allow: Allowances,
     factors: Factors,
     queries: FloatMatrix,
     panel: FloatMatrix,
     wide: DoubleMatrix,
     answer: Answer,
 ) -> None:
-    """The queries are padded to four columns. `panel` and `wide` are scratch."""
+    """`factors`, `panel` and `wide` are scratch. If float32 cannot bound the rows, every query is left undecided."""
+    largest = _fill_factors(rows, kind, factors)
+    margin = allow.product * largest + allow.underflow if largest < LARGEST_SQUARE else np.inf
     squares, leads, winners = (
         views.on_stack(SLICE, np.float32),
         views.on_stack(SLICE, np.float32),
@@ -84,14 +93,14 @@ def assign(
             a, b, c, d, e, f = multiply_floats(panel[0], factors.offsets[row:], rows.d, (a, b, c, d, e, f))
             state = _rank(_rank(_rank(state, a, row), b, row + 1), c, row + 2)
             state = _rank(_rank(_rank(state, d, row + 3), e, row + 4), f, row + 5)
-        margins = simd.load(squares, 0, SLICE) * factors.margin_per_square + factors.margin
+        margins = simd.load(squares, 0, SLICE) * allow.product + margin
         simd.store(leads, 0, state[1] - state[0] - margins * 2)
         simd.store(winners, 0, state[2])
         for i in range(SLICE):
             for j in range(0, rows.d, LANES):
                 simd.store(wide[i], j, simd.convert(load_some(queries[first + i], j, rows.d - j), np.float64))
         for i in range(SLICE):
-            row = int(winners[i])
+            row = min(int(winners[i]), len(rows.data) - 1)
             exact = (
                 common_score(rows, L2, wide[i], row) if kind == L2 else common_score(rows, INNER_PRODUCT, wide[i], row)
             )
@@ -104,14 +113,18 @@ def assign(
 
 @inlined
 def _pack_queries(queries: np.ndarray, centre: np.ndarray, panel: np.ndarray, squares: np.ndarray) -> None:
+    d = queries.shape[1]
     for first in range(0, SLICE, LANES):
-        sums = simd.repeat(np.float32(0))
-        for j in range(0, queries.shape[1], 4):
-            a, b, c, d = simd.load_transposed(queries[first:], j, queries.shape[1])
-            a, b, c, d = a - centre[j], b - centre[j + 1], c - centre[j + 2], d - centre[j + 3]
-            store_words(panel, first, j, (a, b, c, d))
-            sums = sums + (simd.multiply_add(a, a, b * b) + simd.multiply_add(c, c, d * d))
-        simd.store(squares, first, sums)
+        for j in range(0, d & -4, 4):
+            a, b, c, e = simd.load_transposed(queries[first:], j, d)
+            store_words(panel, first, j, (a - centre[j], b - centre[j + 1], c - centre[j + 2], e - centre[j + 3]))
+    for j in range(d & -4, d):
+        for i in range(SLICE):
+            panel[0, j * SLICE + i] = queries[i, j] - centre[j]
+    sums = simd.repeat(np.float32(0), SLICE)
+    for j in range(d):
+        sums = simd.multiply_add(simd.load(panel[0], j * SLICE, SLICE), simd.load(panel[0], j * SLICE, SLICE), sums)
+    simd.store(squares, 0, sums)
 
 
 @inlined

@@ -13,7 +13,7 @@ from ..scoring import must_stop
 from ..stages.collecting import READ, REFINED, count_work
 from ..stages.columns import StripScratch, filter_by_columns, new_strip_scratch, prefetch_first_pass
 from ..stages.routing import task_count
-from ..stages.sorting import sort_answer
+from ..stages.sorting import room_to_sort, sort_answer
 from ..tuning import Tuning
 from .team import Team, next_task
 from .visiting import (
@@ -45,7 +45,7 @@ class ColumnsScratch(Struct):
 
 def new_columns_scratch(sizes: LayoutSizes) -> ColumnsScratch:
     survivors = np.empty(padded(sizes.block_rows, STRIP), np.uint16)
-    keys, columns = np.empty(2 * sizes.columns), np.empty(2 * sizes.columns, np.int64)
+    keys, columns = np.empty(room_to_sort(sizes.columns)), np.empty(room_to_sort(sizes.columns), np.int64)
     return ColumnsScratch(new_strip_scratch(sizes.block_rows), np.empty(1, VISIT), survivors, keys, columns)
 
 

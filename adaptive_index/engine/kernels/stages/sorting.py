@@ -37,9 +37,13 @@ def shell_sort(scores: np.ndarray, rows: np.ndarray, start: int, stop: int) -> N
         _insert_each(scores, rows, start, stop, gap)
 
 
+def room_to_sort(count: int) -> int:
+    return 2 * (count + LANES)
+
+
 @subroutine
 def sort_answer(scores: np.ndarray, rows: np.ndarray, count: int) -> int:
-    """Sort the first `count` by score and then by row, and return where they then start. It needs a reservoir's room."""
+    """Sort the first `count` by score and then by row, and return where they then start."""
     if count < _FEWEST_FOR_GAPS:  # each goes straight to its rank, unless some tie
         pad(scores, count)
         start, ranks = count + LANES, 0
