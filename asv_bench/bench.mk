@@ -40,7 +40,7 @@ bench-compare: bench-plugins
 
 # The scripts behind the published figures. One that fails does not stop the others.
 USUAL_SCRIPTS = speed first_calls revision threads small_indexes narrow_types self_joins graphs filters kmeans \
-	variations hard_data whole_jobs serving scale whole_programs ablation sharded reading
+	variations hard_data whole_jobs serving scale growth whole_programs ablation sharded reading
 SCRIPTS ?= $(USUAL_SCRIPTS) $(if $(TABLES),estimators)
 SMOKE_SCRIPTS = $(if $(filter file,$(origin SCRIPTS)),$(USUAL_SCRIPTS) estimators tuning,$(SCRIPTS))
 TARGET_DATA = $(if $(DATA),"$(DATA)",$(error name the folder of the sets, as in DATA=../sets))

@@ -11,7 +11,7 @@ from adaptive_index.clustering.kernels.bounding import (
     Centroids,
     CodedRows,
     assign_blocks,
-    code_block,
+    code_panels,
     new_bounding_scratch,
 )
 from adaptive_index.engine import Kind, Metric
@@ -33,6 +33,7 @@ from adaptive_index.engine.runtime.threads import new_stop_flag, run
 
 _L2 = Metric(Kind.L2)
 _BASIS_SAMPLE = 2048
+_VALUES_AT_ONCE = 2**17  # which stay in cache
 _BYTES_OF_A_MEMBER = 64  # beside its codes and margins
 
 
@@ -107,23 +108,27 @@ class Bounds:
         some = np.arange(0, count, max(count // _BASIS_SAMPLE, 8))
         if 2 * count * k * tuning.multiplying.per_column > tuning.finding_axes * d * d and count >= 16 * d:
             kept = (1 - tuning.uncoded_share,) * 2
-            basis = with_blas_threads(self._threads, fit_basis, self._vectors(some), count, _L2, "auto", kept)
+            basis = with_blas_threads(
+                1, fit_basis, self._vectors(some), count, _L2, "auto", kept
+            )  # idle ones would spin
             if basis.width <= tuning.most_rotated_share * d:
                 return basis
         return fit_basis(self._vectors(some[::16]), count, _L2, None)
 
+    @np.errstate(all="ignore")
     def _code_block(self, block: int) -> None:
-        coded, basis, slots = self._coded, self._basis, slice(block * BLOCK, (block + 1) * BLOCK)
-        with np.errstate(all="ignore"):
-            vectors = self._vectors(coded.members[slots])
-            centre = trimmed_mean(basis, vectors[::8])
+        coded, basis, start = self._coded, self._basis, block * BLOCK
+        members, step = coded.members[start : start + BLOCK], padded(1 + _VALUES_AT_ONCE // self._rows.shape[1], PANEL)
+        centre = trimmed_mean(basis, self._vectors(members[:: 1 + len(members) // 128]))
         coded.centres[block] = centre if np.abs(centre).max() < LONGEST else 0
         coded.rotated_centres[block] = rotated_precisely(basis, coded.centres[block : block + 1], basis.width)[0]
-        points, squares = offsets_from(basis, vectors, coded.centres[block])
-        moved = np.zeros_like(squares)
-        if basis.is_rotated:
-            points, squares, moved = rotated_roughly(basis, points, basis.width)
-        code_block(coded, block, points, squares, moved, aligned_zeros((LANES, padded(basis.width)), np.int8))
+        spare = aligned_zeros((LANES, padded(basis.width)), np.int8)
+        for first in range(0, len(members), step):
+            points, squares = offsets_from(basis, self._vectors(members[first : first + step]), coded.centres[block])
+            moved = np.zeros_like(squares)
+            if basis.is_rotated:
+                points, squares, moved = rotated_roughly(basis, points, basis.width)
+            code_panels(coded, start + first, points, squares, moved, spare)
 
     def _in_basis(self, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return them centred, rotated too, and their lengths."""

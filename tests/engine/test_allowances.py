@@ -21,7 +21,7 @@ HEAD_QUERIES = 30  # enough to be multiplied with a head
 def product_cases():
     """The query is a row, and both lie on their codes. The row's square is a long sum, whose errors add up."""
     for value in RNG(0).uniform(1, 2, 12):
-        rows = np.outer([0, value], np.arange(64_000) % 64 == 0).astype(np.float32)
+        rows = np.outer([0, value], np.isin(np.arange(16_000) % 64, [0, 16, 34, 50])).astype(np.float32)
         yield rows, rows[[1] + [0] * HEAD_QUERIES], 1
 
 
@@ -197,9 +197,7 @@ CLUSTERED = {
     "row_coding": lambda rng: rng.random((6000, 2)),
     "query_coding": lambda rng: rng.random((6000, 2)),
     "remainder": lambda rng: rng.standard_normal((3000, 40)) * np.where(np.arange(40) < 16, 1, 0.4),
-    "position": lambda rng: (
-        rng.normal(0, 1e-3, (3000, 2)) + np.repeat([[0, 0], [1e3, 3e3]], [2000, 1000], axis=0)
-    ),
+    "position": lambda rng: rng.normal(0, 1e-3, (3000, 2)) + np.repeat([[0, 0], [1e3, 3e3]], [2000, 1000], axis=0),
 }
 
 

@@ -115,19 +115,19 @@ def new_bounding_scratch(centroids: int, width: int) -> BoundingScratch:
 
 
 @kernel
-def code_block(
+def code_panels(
     coded: CodedRows,
-    block: int,
+    start: int,
     points: FloatMatrix,
     squares: Floats,
     moved: Floats,
     spare: Annotated[np.ndarray, np.int8, 2],
 ) -> None:
-    """Code a block's rotated offsets. `squares` are their lengths before that, and `spare` has room for 16 rows."""
+    """Code rotated offsets of one block, for the slots from `start` on. `spare` has room for 16 rows."""
     allow, width, words = coded.allow, spare.shape[1], spare.shape[1] // WORD
-    centre_length = np.sqrt(_square(coded.centres[block], coded.centres.shape[1]))
+    centre_length = np.sqrt(_square(coded.centres[start // BLOCK], coded.centres.shape[1]))
     for first in range(0, len(points), LANES):
-        panel = (block * BLOCK + first) // PANEL
+        panel = (start + first) // PANEL
         numbers = coded.numbers[panel]
         for row in range(first, min(first + LANES, len(points))):
             point, place, square = points[row], row % PANEL, np.float64(squares[row])
@@ -146,7 +146,7 @@ def code_block(
             numbers[MOVED, place] = 1.001 * moved[row] + rounding
         for word in range(0, words, 4):
             four = simd.load_transposed(views.viewed_as(spare, np.int32), word, words)
-            store_codes(coded.codes, block * BLOCK + first, word, four)
+            store_codes(coded.codes, start + first, word, four)
 
 
 @inlined
