@@ -8,7 +8,7 @@ import numpy as np
 from .kernels.copies import find_copies
 from .kernels.language import padded
 from .kernels.rows import Span, as_rows, positions_in, take_rows
-from .kernels.stages.conditions import Conditions, Exclusions, fill_tables
+from .kernels.stages.conditions import PLACES_FOR_AN_ID, Conditions, Exclusions, fill_tables
 from .kernels.tuning import Tuning
 from .runtime.threads import new_stop_flag, run
 
@@ -126,7 +126,7 @@ def selections(whole: Selection, filters: Filters, rows: int, threads: int, tuni
 
 def _exclusions(lists: Lists, row_ids: np.ndarray, threads: int) -> Exclusions:
     count, size = len(lists.starts) - 1, len(lists.ids)
-    excluded = Exclusions(*lists, np.empty(2 * size, np.int32), row_ids)
+    excluded = Exclusions(*lists, np.empty(PLACES_FOR_AN_ID * size, np.int32), row_ids)
     pieces = min(1 + 4 * size // _IDS_AT_ONCE, count)
     fill = lambda piece: fill_tables(excluded, count * piece // pieces, count * (piece + 1) // pieces)  # noqa: E731
     run(fill, range(pieces), threads, new_stop_flag())

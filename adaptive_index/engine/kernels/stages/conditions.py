@@ -8,13 +8,14 @@ import numpy as np
 from ..arguments import Bools, Doubles, Ints, LongMatrix, Longs, Struct
 from ..language import LANES, inlined, kernel, subroutine
 
+PLACES_FOR_AN_ID = 4  # a fuller table takes far longer to fill, since collisions cannot be foreseen
 _FREE = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads evenly spaced numbers best
 _NO_LONGS = np.empty(0, np.int64)
 
 
 class Exclusions(Struct):
-    """Lists of ids, each with a hash table of twice its length."""
+    """Lists of ids, each with a hash table."""
 
     lists: Longs  # for each query, the number of its list
     starts: Longs  # (lists + 1,)
@@ -67,7 +68,7 @@ def _find(table: np.ndarray, keys: np.ndarray, key: int) -> int:
 @inlined
 def _list(excluded: Exclusions, number: int) -> tuple[np.ndarray, np.ndarray]:
     start, stop = excluded.starts[number], excluded.starts[number + 1]
-    return excluded.tables[2 * start : 2 * stop], excluded.ids[start:stop]
+    return excluded.tables[PLACES_FOR_AN_ID * start : PLACES_FOR_AN_ID * stop], excluded.ids[start:stop]
 
 
 @kernel
