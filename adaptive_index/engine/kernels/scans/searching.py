@@ -9,6 +9,7 @@ from ..arguments import Absent, Bools, DoubleMatrix, FloatMatrix, Longs, Struct
 from ..language import LANES, inlined, kernel, simd, subroutine
 from ..rows import Rows, Span, load_doubles, row_at
 from ..scoring import Problem, Scoring, must_stop
+from ..stages.centring import take_cluster
 from ..stages.collecting import (
     READ,
     REFINED,
@@ -173,7 +174,15 @@ def _lead(search: _Search) -> int:
     elif len(call.conditions.among):
         _scan_lists(search)
     else:
-        _scan_plainly(search, 0, count, call.selected.start, call.selected.stop, False)
+        first = 0
+        while first < count:
+            some = count - first
+            if some > call.context.tuning.fewest_in_a_cluster and search.chunk.product:
+                some = take_cluster(
+                    search.problem.queries, members[first:count], search.scratch.cursors, call.context.tuning
+                )
+            _scan_plainly(search, first, some, call.selected.start, call.selected.stop, False)
+            first += some
     if call.course.verifies_by_window and _share_queries(search, _CHOOSE):
         _share(search, _VERIFY, 4 * call.course.threads)
     _share_queries(search, _CONCLUDE)

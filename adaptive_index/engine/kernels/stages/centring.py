@@ -12,11 +12,11 @@ from ..distance import (
     product_query_terms,
     product_row_terms,
 )
-from ..language import LANES, Lanes, inlined, padded, simd, subroutine
+from ..language import LANES, Lanes, inlined, padded, simd, subroutine, views
 from ..metrics import is_similarity
 from ..rows import Rows, Span, doubles_of, floats_of, holds_doubles, load_doubles, load_some, row_at
 from ..scoring import Problem
-from ..tuning import GROUP
+from ..tuning import GROUP, Tuning
 
 _SAMPLE = 27
 
@@ -81,6 +81,32 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     for j in range(0, len(a), LANES):
         sums = simd.multiply_add(simd.load(a, j), simd.load(b, j), sums)
     return simd.total(sums)
+
+
+@subroutine
+def take_cluster(queries: np.ndarray, members: np.ndarray, spare: np.ndarray, tuning: Tuning) -> int:
+    """If many members lie far nearer to the first than the rest do, move them to the front. Return how many go first.
+
+    About one centre for all, bytes could not tell the rows of such a cluster apart.
+    """
+    squares, leader, mean, near = views.viewed_as(spare, np.float64), queries[members[0]], 0.0, 0
+    for i in range(len(members)):
+        query = queries[members[i]]
+        squares[i] = _dot(query, query) - 2 * _dot(query, leader) + _dot(leader, leader)
+        mean += squares[i] / len(members)
+    limit, others = tuning.cluster_share * mean, 0
+    for i in range(len(members)):
+        near += squares[i] < limit
+    if near < max(tuning.fewest_in_a_cluster, len(members) // 8):
+        return len(members)
+    for i in range(len(members)):
+        if squares[i] < limit:
+            members[i - others] = members[i]
+        else:
+            spare[others], others = members[i], others + 1
+    for i in range(others):
+        members[near + i] = spare[i]
+    return near
 
 
 @subroutine
