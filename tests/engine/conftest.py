@@ -25,7 +25,7 @@ def small_blocks(tune):
 @pytest.fixture
 def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    tune(least_budget=1e18, rest_factor=0, pruned_call=0, survivors_per_neighbour=-math.inf)
+    tune(least_budget=1e18, rest_factor=0, pruned_call=0, survivors_per_neighbour=-math.inf, least_gap=-math.inf)
 
 
 @pytest.fixture

@@ -156,7 +156,6 @@ def test_the_kernel_for_the_nearest_row_decides_all_but_the_ties(watch, metric):
 @pytest.mark.usefixtures("never_giving_up", "small_blocks")
 def test_the_four_bit_columns_of_a_lone_query(watch, seed, metric):
     def note(call):
-        call.call.layout.column_record[:] = 0  # or else the columns would be skipped wherever they do not pay
         counters = call.chunk.found.counters
         return call.scratch.columns and counters[READ] > counters[REFINED] * call.call.layout.geometry.width
 

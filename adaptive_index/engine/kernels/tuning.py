@@ -82,6 +82,7 @@ class Tuning(Struct):
     shared_visits: int = 200  # a batch's rounds are large enough to bring about this many queries to each block
 
     # The 4-bit columns and their tables
+    least_gap: float = 1.3  # times a row's coding error. With less between it and the radius, too many rows survive
     last_rows: int = 2  # a strip with no more survivors than this is left to refining
     strips_ahead: int = 24  # of prefetching
     seeding_columns: int = 64

@@ -77,16 +77,14 @@ class Layout:
     geometry: Geometry
     ordering: FittedOrdering | None  # None in a stored layout, until a search needs it
     segments: tuple[PlacedSegment, ...]  # of consecutive rows
-    # What searches have learnt. It changes, and affects speed alone.
     head_widths: HeadWidths
-    column_record: np.ndarray
 
     @classmethod
     def of(
         cls, basis: Basis, d: int, metric: Metric, ordering: FittedOrdering | None, segments: tuple[PlacedSegment, ...]
     ) -> "Layout":
         geometry = geometry_of(basis, d, metric)
-        return cls(basis, geometry, ordering, segments, new_head_widths(basis.width), np.zeros(2, np.int64))
+        return cls(basis, geometry, ordering, segments, new_head_widths(basis.width))
 
     @cached_property
     def covered(self) -> int:
@@ -114,7 +112,6 @@ class Layout:
             covered=self.covered,
             unindexed=np.concatenate([placed.first + placed.unindexed for placed in self.segments]),
             head_widths=self.head_widths,
-            column_record=self.column_record,
         )
 
     @property

@@ -8,6 +8,7 @@ from ..arguments import Doubles, Longs, Struct, UnsignedShorts
 from ..distance import VISIT, is_unlimited
 from ..format import STRIP
 from ..language import inlined, padded, subroutine
+from ..metrics import is_euclidean
 from ..rows import prefetch_floats
 from ..scoring import must_stop
 from ..stages.collecting import READ, REFINED, count_work
@@ -27,11 +28,6 @@ from .visiting import (
     seed,
     visit_copies,
 )
-
-_FAILURES, _VISITS_TO_SKIP = range(2)
-_SURVIVOR_OVERHEAD = 400  # bytes that could be read in the time that it takes to reach one row's codes
-_ROW_OVERHEAD = 80  # the same when all rows are refined in turn
-_MOST_SKIPPED = 256
 
 
 class ColumnsScratch(Struct):
@@ -62,14 +58,14 @@ def order_columns(scores: np.ndarray, places: np.ndarray, order: np.ndarray, scr
 
 
 @subroutine
-def scan_by_columns(scan: SegmentScan, record: np.ndarray, tuning: Tuning, team: Team, scratch: ColumnsScratch) -> None:
+def scan_by_columns(scan: SegmentScan, tuning: Tuning, team: Team, scratch: ColumnsScratch) -> None:
     """Make this thread's visits of a round."""
     segment, geometry, round_, strips = scan.segment, scan.geometry, scan.queries.round, scratch.strips
-    visit, masks, share = scratch.visits[0], strips.masks, scan.collector.conditions.flagged_share
+    visit, masks = scratch.visits[0], strips.masks
     current, read, refined = next_task(team), 0, 0
     while current < task_count(round_) and not must_stop(scan.problem):
         task, current = round_.tasks[current], next_task(team)
-        number, rows = task.block, segment.blocks[task.block].rows
+        number = task.block
         for place in range(task.start, task.stop):
             query: Any = np.int64(round_.visitors[place])
             if segment.blocks[number].is_copies:
@@ -78,13 +74,11 @@ def scan_by_columns(scan: SegmentScan, record: np.ndarray, tuning: Tuning, team:
             if must_stop(scan.problem) or not begin_visit(scan, number, query, visit):
                 continue
             point, order = scan.queries.points[query], scan.queries.orders[query]
-            takes_columns, codes = _takes_columns(record), 0
-            if takes_columns and needs_seeds(scan, number, query):
+            if needs_seeds(scan, number, query):
                 read += filter_by_columns(segment, geometry, number, visit, point, order, True, tuning, strips)
                 seed(scan, number, visit, strips.keys, masks, scratch.survivors)
-            takes_columns &= not is_unlimited(visit)
-            if takes_columns:
-                codes = filter_by_columns(segment, geometry, number, visit, point, order, False, tuning, strips)
+            if _can_separate(geometry.kind, segment.blocks[number], visit, tuning):
+                read += filter_by_columns(segment, geometry, number, visit, point, order, False, tuning, strips)
             else:
                 for i in range(len(masks)):
                     masks[i] = -1
@@ -93,10 +87,7 @@ def scan_by_columns(scan: SegmentScan, record: np.ndarray, tuning: Tuning, team:
             if place + 1 == task.stop and current < task_count(round_):
                 _prefetch_task(scan, round_.tasks[current], tuning)
             finish_visit(scan, number, visit, scratch.survivors[:count], count)
-            if takes_columns:
-                cost = codes // 2 + count * (geometry.width + _SURVIVOR_OVERHEAD)
-                _note_outcome(record, cost > rows * share * (geometry.width + _ROW_OVERHEAD) + rows * 16)
-            read, refined = read + codes, refined + count
+            refined += count
     count_work(scan.collector, READ, read)
     count_work(scan.collector, REFINED, refined)
 
@@ -111,19 +102,8 @@ def _prefetch_task(scan: SegmentScan, task: np.record, tuning: Tuning) -> None:
 
 
 @inlined
-def _takes_columns(record: np.ndarray) -> bool:
-    skips = record[_VISITS_TO_SKIP]
-    if skips > 0:
-        record[_VISITS_TO_SKIP] = skips - 1
-    return skips <= 0
-
-
-@inlined
-def _note_outcome(record: np.ndarray, has_lost: bool) -> None:
-    """A few losses are usual in a query's nearest blocks. After that, each doubles the visits that are skipped."""
-    failures = record[_FAILURES]
-    if has_lost:
-        record[_FAILURES] = min(failures + 1, 16)
-        record[_VISITS_TO_SKIP] = min((1 << failures) >> 3, _MOST_SKIPPED)
-    elif failures:
-        record[_FAILURES] = 0
+def _can_separate(kind: int, block: np.record, visit: np.record, tuning: Tuning) -> bool:
+    """Whether a typical row lies further beyond the radius than the error of its 4-bit codes hides."""
+    gap = np.sqrt(visit.square + block.mean_square) - visit.radius
+    is_known = is_euclidean(kind) and not block.has_lifts
+    return not is_unlimited(visit) and not (is_known and gap < tuning.least_gap * np.sqrt(block.mean_error))

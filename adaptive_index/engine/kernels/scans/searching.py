@@ -335,7 +335,7 @@ def _work(search: _Search) -> None:
         if scratch.heads:
             scan_by_heads(scan, step.name == _SEED, call.layout.head_widths, tuning, team, scratch.heads)
         else:
-            scan_by_columns(scan, call.layout.column_record, tuning, team, scratch.columns)
+            scan_by_columns(scan, tuning, team, scratch.columns)
     elif step.name == _VERIFY:
         _verify_windows(search, step.tasks)
     else:

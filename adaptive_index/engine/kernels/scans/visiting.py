@@ -44,9 +44,7 @@ class PreparedRows(Struct):
     first_slots: Longs
     covered: int  # rows
     unindexed: Longs  # the rows among those that no segment holds
-    # What searches have learnt. It changes, and affects speed alone.
-    head_widths: HeadWidths
-    column_record: Longs
+    head_widths: HeadWidths  # what searches have learnt. It changes, and affects speed alone
 
 
 class LayoutSizes(NamedTuple):
