@@ -18,6 +18,7 @@ LIBRARIES = "adaptive_index/engine/runtime/libraries"
 KERNEL_SOURCES = (
     "adaptive_index/engine/kernels",
     "adaptive_index/clustering/kernels",
+    "adaptive_index/flat/compacting.py",
     "adaptive_index/harness/paper/loop.py",
 )
 NATIVE, ALL = "native", "all"

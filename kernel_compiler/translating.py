@@ -13,6 +13,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.cpu import CPUContext
+from numba.core.datamodel.models import TupleModel
 from numba.core.errors import NumbaError
 from numba.core.registry import CPUDispatcher
 from numba.extending import typeof_impl
@@ -39,6 +40,9 @@ class _Untranslated(JITCodeLibrary):
 
 JITCPUCodegen._library_class = _Untranslated
 CPUContext.get_executable = lambda *_: [].clear  # numba wants a function of its own for each, and never calls it
+# numba would copy the records of a tuple that is returned, and cannot read them back.
+TupleModel.get_return_type = TupleModel.get_value_type
+TupleModel.as_return = TupleModel.from_return = lambda self, builder, value: value
 for _primitives in (atomics, lookups, products, simd, views):
     _public = {name: value for name, value in vars(_primitives).items() if not name.startswith("_")}
     vars(getattr(language, _primitives.__name__.rpartition(".")[2])).update(_public)

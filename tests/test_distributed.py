@@ -147,7 +147,7 @@ def index_file(tmp_path):
 def test_a_whole_index_file_of_the_same_metric_keeps_its_layout(client, index_file, metric, word, shard_rows, segments):
     index = ShardedIndex(client, index_file, metric, shard_rows=shard_rows)
     np.testing.assert_equal(index.search(QUERIES, 9), oracle.search(ROWS, QUERIES, 9, word))
-    sizes = client.map(lambda shard: [size.rows for size in shard.part.engine._preparer.segment_sizes()], index._shards)
+    sizes = client.map(lambda shard: [size.rows for size in shard.part.engine.preparer.segment_sizes()], index._shards)
     assert client.gather(sizes) == segments
 
 

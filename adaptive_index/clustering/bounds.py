@@ -19,11 +19,11 @@ from adaptive_index.engine.kernels.arguments import aligned_empty, aligned_zeros
 from adaptive_index.engine.kernels.building.clustering import split
 from adaptive_index.engine.kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
 from adaptive_index.engine.kernels.distance import LONGEST
-from adaptive_index.engine.kernels.format import WIDEST, WORD
 from adaptive_index.engine.kernels.language import LANES, padded
 from adaptive_index.engine.kernels.metrics import is_euclidean, is_similarity
 from adaptive_index.engine.kernels.rows import Span, as_rows, positions_in, take_rows
 from adaptive_index.engine.kernels.scoring import scoring_of
+from adaptive_index.engine.kernels.segments import WIDEST, WORD
 from adaptive_index.engine.kernels.stages.panels import new_panel
 from adaptive_index.engine.kernels.tuning import Tuning, cost_of
 from adaptive_index.engine.layout.basis import ROUTING_COLUMNS, fit_basis, geometry_of

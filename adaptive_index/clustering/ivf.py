@@ -64,7 +64,7 @@ class _BuiltExactly:
                 own = None if ids is None else faiss.swig_ptr(ids[start:])
                 with_safe_openmp(self.add_core, len(rows), faiss.swig_ptr(rows), own, faiss.swig_ptr(lists))
         finally:
-            engine.cancel()  # a build in the background must not outlast the view of the centroids
+            engine.preparer.cancel()  # a build in the background must not outlast the view of the centroids
         return True
 
     def __reduce__(self: Any) -> tuple[Any, ...]:

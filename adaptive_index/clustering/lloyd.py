@@ -114,7 +114,7 @@ class _Search:
             queries = take_rows(self._rows, self._positions[some]) if self._whole is None else self._whole
             scores, found = self._engine.search(centroids, queries, 1, self._threads)
             self._scores[some], labels[some] = scores[:, 0], found[:, 0]
-        self._engine.reset()  # the centroids are about to move
+        self._engine.preparer.reset()  # the centroids are about to move
         return float(self._scores.sum())
 
 

@@ -11,6 +11,7 @@ from .kernels.stages.sorting import group_hits, rows_ascend, sort_hits_by_digit
 _NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _DIGIT_BITS = 11
+Found = tuple[np.ndarray, np.ndarray]  # scores and ids
 NO_ANSWER = Answer(_NO_FLOATS, _NO_DOUBLES, np.empty((0, 0), np.int64))
 
 

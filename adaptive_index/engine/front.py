@@ -5,9 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from . import self_search
-from .answers import Hits, fill_with_padding, new_answer
-from .driver import Driver, Work
+from .answers import NO_ANSWER, Found, Hits, fill_with_padding, new_answer
+from .driver import Driver, Nearest, Within, Work
 from .explanation import Explanation
 from .kernels.allowances import allowances
 from .kernels.metrics import Metric, has_bounds, is_similarity, sign_of
@@ -21,6 +20,7 @@ from .plan import can_prune
 from .preparing import LendRows, Preparer, Recipe
 from .runtime.arithmetic import with_subnormals
 from .selection import Allowed, Filters, Selection, count_groups, selections
+from .self_search import Pairs, SelfSearch, find_duplicates, find_pairs, ranks_in
 
 _STORED_TYPES = frozenset(STORED_TYPES)
 
@@ -38,7 +38,7 @@ class Engine:
 
     Every call takes the rows: a C-contiguous matrix of one of the STORED_TYPES, which may be read-only or unaligned
     and must not change during the call. Rows may be appended between calls without notice; any other change needs
-    `remove`, `update` or `reset`, and those need the engine to themselves. The other calls may run in many threads.
+    the `preparer`'s `remove`, `update` or `reset`, which need the engine to themselves. Searches may run side by side.
 
     Scores are float64, or float32 if `rounded`. A missing neighbour has the id -1 and the worst score: infinite, or if
     `rounded` the largest that float32 holds.
@@ -59,58 +59,36 @@ class Engine:
         tuning: Tuning = TUNING,
     ) -> None:
         self._d, self._metric, self._tuning = d, metric, tuning
-        self._preparer = Preparer(Recipe(d, metric, ordering, rotation, tuning), auto_prepare, lend, self)
+        self.preparer = Preparer(Recipe(d, metric, ordering, rotation, tuning), auto_prepare, lend, self)
         has_arrays = metric.weights is not None or metric.categorical is not None
         context = (_new_context if has_arrays else _shared_context)(d, metric, tuning)
-        self._driver = Driver(context, self._preparer)
+        self._driver = Driver(context, self.preparer)
 
     @property
     def prepared(self) -> bool:
-        return self._preparer.layout is not None
+        return self.preparer.layout is not None
 
     def covers(self, rows: int) -> bool:
         """Whether searches are pruned over all of that many rows, but for a tail too short to slow them much."""
-        layout = self._preparer.layout
+        layout = self.preparer.layout
         return layout is not None and rows - layout.covered <= max(self._tuning.fewest_rows, rows // 32)
 
     @property
     def nbytes(self) -> int:
         """The memory that preparing has added."""
-        layout = self._preparer.layout
+        layout = self.preparer.layout
         return layout.nbytes if layout else 0
-
-    def set_auto_prepare(self, auto_prepare: bool) -> None:
-        """Switching it off also ends a build in the background."""
-        self._preparer.set_auto_prepare(auto_prepare)
-
-    def cancel(self) -> None:
-        """End any build. Once this returns, none reads the rows."""
-        self._preparer.cancel()
-
-    def reset(self) -> None:
-        self._preparer.reset()
-
-    def remove(self, kept: np.ndarray) -> None:
-        self._preparer.remove(kept)
-
-    def update(self, positions: np.ndarray) -> None:
-        """Take note that these rows, which ascend, have new values. It never fails, and may be repeated."""
-        self._preparer.update(positions)
 
     def prepare(self, rows: np.ndarray | None, threads: int) -> None:
         """Return when the layout covers the rows. With None they are borrowed piece by piece, and may change."""
         if rows is not None:
             require_rows(rows, self._d)
         if can_prune(self._metric.kind, self._d):
-            with_subnormals(self._preparer.prepare, rows, threads)
-
-    def wait(self) -> None:
-        """Return when no build is in progress."""
-        self._preparer.wait()
+            with_subnormals(self.preparer.prepare, rows, threads)
 
     def stored_layout(self) -> dict[str, np.ndarray] | None:
         """Return the layout as named arrays, which never change."""
-        layout = self._preparer.layout
+        layout = self.preparer.layout
         return storing.to_arrays(layout) if layout else None
 
     def restore_layout(self, arrays: Mapping[str, np.ndarray] | None, rows: int) -> None:
@@ -121,11 +99,7 @@ class Engine:
         """
         if can_prune(self._metric.kind, self._d):
             layout = storing.from_arrays(arrays, self._d, self._metric, rows) if arrays else None
-            self._preparer.layout, self._preparer.is_owed = layout, layout is None
-
-    def own_layout(self) -> None:
-        """Replace a restored layout by a copy, so that the stored arrays may change."""
-        self._preparer.own_layout()
+            self.preparer.layout, self.preparer.is_owed = layout, layout is None
 
     # Searches
 
@@ -138,47 +112,41 @@ class Engine:
         allowed: Allowed = None,
         rounded: bool = False,
         filters: Filters | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> Found:
         """Return the scores and ids of each query's k best rows, best first and then by id."""
         if allowed is None and filters is None and (found := self._driver.repeat(rows, queries, k, threads, rounded)):
             return found
-        whole = Selection(Span(0, len(queries)), allowed)
-        return with_subnormals(self._nearest, rows, queries, whole, k, threads, rounded, filters)
+        job = self._job(rows, queries, k, threads, rounded)
+        return with_subnormals(self._nearest, job, Selection(Span(0, len(queries)), allowed), filters)
 
     def search_self(
         self, rows: np.ndarray, k: int, threads: int, rounded: bool = False, filters: Filters | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> Found:
         """`search` for each row's k best other rows.
 
         Each pair of blocks is visited from both sides. One visit for both must prune by the larger of two radii, and
         hand its finds to the other side, which costs about as much as it saves.
         """
+        job = self._job(rows, rows, k, threads, rounded)
         whole = Selection(Span(0, len(rows)), None, {"skips_self": True})
-        if len(rows) and (layout := with_subnormals(self._driver.plan_nearest, rows, rows, whole, k, threads)[2]):
-            whole = whole.of_queries(np.argsort(self_search.ranks_in(layout, len(rows))))
-        return with_subnormals(self._nearest, rows, rows, whole, k, threads, rounded, filters)
+        if len(rows) and (layout := with_subnormals(self._driver.plan_nearest, job, whole).layout):
+            whole = whole.of_queries(np.argsort(ranks_in(layout, len(rows))))
+        return with_subnormals(self._nearest, job, whole, filters)
 
-    def _nearest(
-        self,
-        rows: np.ndarray,
-        queries: np.ndarray,
-        whole: Selection,
-        k: int,
-        threads: int,
-        rounded: bool,
-        filters: Filters | None,
-        account: list[Work] | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        answer, found, queries = new_answer(len(queries), k, rounded), min(k, len(rows)), self._readable(queries)
-        if found == 0 or len(queries) == 0:
+    def _job(self, rows: np.ndarray, queries: np.ndarray, k: int, threads: int, rounded: bool) -> Nearest:
+        return Nearest(rows, self._readable(queries), min(k, len(rows)), threads, new_answer(len(queries), k, rounded))
+
+    def _nearest(self, job: Nearest, whole: Selection, filters: Filters | None) -> Found:
+        answer = job.answer
+        if job.k == 0 or len(job.queries) == 0:
             fill_with_padding(answer, sign_of(self._metric.kind))
         elif filters is None:
-            self._driver.nearest(rows, queries, whole, found, threads, answer, account)
+            self._driver.nearest(job, whole)
         else:
-            found = found if filters.groups is None else count_groups(filters.groups, found)
-            for selection in selections(whole, filters, len(rows), threads, self._tuning):
-                self._driver.nearest(rows, queries, selection, found, threads, answer, account)
-        return answer.rounded if rounded else answer.scores, answer.ids
+            job = job if filters.groups is None else job._replace(k=count_groups(filters.groups, job.k))
+            for selection in selections(whole, filters, len(job.rows), job.threads, self._tuning):
+                self._driver.nearest(job, selection)
+        return answer.scores if answer.rounded is NO_ANSWER.rounded else answer.rounded, answer.ids
 
     def explain(
         self,
@@ -193,9 +161,8 @@ class Engine:
         if len(rows) == 0 or len(queries) == 0:
             return Explanation("plain", "there is nothing to search", 0.0, 0)
         count, account = len(queries), list[Work]()
-        with_subnormals(
-            self._nearest, rows, queries, Selection(Span(0, count), allowed), k, threads, rounded, filters, account
-        )
+        job = self._job(rows, queries, k, threads, rounded)._replace(account=account)
+        with_subnormals(self._nearest, job, Selection(Span(0, count), allowed), filters)
         plans, *figures = zip(*account, strict=True)
         pruned, given_up, read, verified = map(sum, figures)
         reasons = [*dict.fromkeys(plan.reason for plan in plans)]
@@ -216,12 +183,13 @@ class Engine:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return limits, scores and ids of the rows that are strictly better than the radius, by id."""
         limits, threshold = np.zeros(len(queries) + 1, np.int64), with_subnormals(self._threshold, radius)
-        if threshold is None or len(rows) == 0 or len(queries) == 0:
+        if np.isnan(threshold) or len(rows) == 0 or len(queries) == 0:
             return limits, np.empty(0, np.float32 if rounded else np.float64), np.empty(0, np.int64)
 
         def within(selection: Selection) -> list[Hits]:
-            search = self._driver.plan_range(rows, selection.asked.stop, selection, threads)
-            return search.run(self._readable(queries), selection, threshold, rounded, lambda _, hits: hits)
+            job = Within(rows, self._readable(queries), threshold, rounded, lambda _, hits: hits)
+            planned = self._driver.plan_range(rows, selection.asked.stop, threads, selection)
+            return self._driver.follow(planned, job, selection)
 
         parts = [Selection(Span(0, len(queries)), allowed)]
         if filters:
@@ -234,38 +202,31 @@ class Engine:
 
     def pairs(
         self, rows: np.ndarray, radius: float, threads: int, rounded: bool = False, labels: np.ndarray | None = None
-    ) -> self_search.Pairs:
+    ) -> Pairs:
         """Return i, j and the score of each pair that `range_search` finds for query i, with i < j, by i and then j.
 
         `labels` are numbers below that of the rows, which then stand for their positions.
         """
         threshold = with_subnormals(self._threshold, radius)
-        if threshold is None or len(rows) == 0:
+        if np.isnan(threshold) or len(rows) == 0:
             return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32 if rounded else np.float64)
-        return with_subnormals(self_search.find_pairs, self._driver, rows, threshold, threads, rounded, labels)
+        return with_subnormals(find_pairs, SelfSearch(self._driver, rows, threshold, threads, rounded), labels)
 
     def duplicates(
-        self,
-        rows: np.ndarray,
-        radius: float,
-        threads: int,
-        progress: Callable[[int], object] = lambda done: None,
+        self, rows: np.ndarray, radius: float, threads: int, progress: Callable[[int], object] = lambda done: None
     ) -> np.ndarray:
         """Return each row's own position if it is kept, or else the lowest kept row that is within the radius or equal.
 
         Under inner product, being equal counts only where that is a cosine. `progress` is told how many more are done.
         """
         threshold = with_subnormals(self._threshold, radius)
-        joins_copies = not is_similarity(self._metric.kind) or self_search.are_normalised(rows)
-        return with_subnormals(
-            self_search.find_duplicates, self._driver, rows, threshold, threads, joins_copies, progress
-        )
+        return with_subnormals(find_duplicates, SelfSearch(self._driver, rows, threshold, threads), progress)
 
-    def _threshold(self, radius: float) -> float | None:
-        """Return the highest score within the radius, or None if there is none."""
+    def _threshold(self, radius: float) -> float:
+        """Return the highest score within the radius, or NaN if there is none."""
         kind = self._metric.kind
         bound, least = sign_of(kind) * float(radius), 0.0 if has_bounds(kind) and not is_similarity(kind) else -np.inf
-        return float(np.nextafter(bound, -np.inf)) if bound > least else None
+        return float(np.nextafter(bound, -np.inf)) if bound > least else np.nan
 
     def _readable(self, queries: np.ndarray) -> np.ndarray:
         if queries.shape[1:] != (self._d,):

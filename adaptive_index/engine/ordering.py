@@ -69,7 +69,7 @@ class FittedOrdering:
             raise OrderingError(f"ordering {self.name!r} failed in fit: {error!r}") from error
 
     def scores(self, queries: np.ndarray) -> np.ndarray:
-        """Return real numbers of the queries' shape, or of one row's if they are the same for all."""
+        """Return a float32 matrix of the queries' shape, or of one row if they are the same for all."""
         queries.flags.writeable = False
         try:
             given = np.asarray(self._ordering.scores(queries))
@@ -78,8 +78,11 @@ class FittedOrdering:
         except Exception as error:
             raise OrderingError(f"ordering {self.name!r} failed in scores: {error!r}") from error
         if given.dtype.kind not in "biuf" or given.shape not in (queries.shape, queries.shape[1:]):
+            wanted = f"expected numbers of shape {queries.shape} or {queries.shape[1:]}"
             raise OrderingError(
-                f"ordering {self.name!r} returned {given.dtype} scores of shape {given.shape}; "
-                f"expected numbers of shape {queries.shape} or {queries.shape[1:]}"
+                f"ordering {self.name!r} returned {given.dtype} scores of shape {given.shape}; {wanted}"
             )
-        return given
+        if given.dtype == np.float32 and given.ndim == 2 and given.flags.c_contiguous:
+            return given
+        with np.errstate(all="ignore"):
+            return np.array(given, np.float32, order="C", ndmin=2)

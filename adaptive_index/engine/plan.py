@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from .kernels.format import WIDEST
 from .kernels.metrics import has_bounds, is_euclidean
 from .kernels.scans.assigning import FEWEST_QUERIES
 from .kernels.scans.searching import Course
 from .kernels.scans.visiting import Budget, LayoutSizes
+from .kernels.segments import WIDEST
 from .kernels.stages.collecting import Wanted
 from .kernels.tuning import Tuning, cost_of, multiplying_cost, summing_cost, verifying_cost
 from .layout.basis import may_rotate

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .kernels.format import LARGEST_SEGMENT
 from .kernels.metrics import Metric
 from .kernels.rows import take_rows, widened
+from .kernels.segments import LARGEST_SEGMENT
 from .kernels.tuning import Tuning
 from .layout.building import Builder
 from .layout.prepared import Layout, PlacedSegment
@@ -160,6 +160,7 @@ class Preparer:
             self.layout = layout and layout.copy()
 
     def set_auto_prepare(self, auto_prepare: bool) -> None:
+        """Switching it off also ends a build in the background."""
         self._auto_prepare = auto_prepare
         if not auto_prepare and (build := self._running()) and build.in_background:
             self.cancel()
@@ -178,6 +179,7 @@ class Preparer:
             self.reset()
 
     def update(self, positions: np.ndarray) -> None:
+        """Take note that these rows, which ascend, have new values. It never fails, and may be repeated."""
         try:
             if build := self._running():
                 build.note_update(positions)

@@ -1,12 +1,14 @@
 """A set of rows searched against itself for its near pairs and its duplicates."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from .answers import Hits
-from .driver import Driver
+from .driver import Driver, Within
 from .kernels.copies import mark_repeats
+from .kernels.metrics import is_similarity
 from .kernels.rows import Span, positions_in, widened
 from .layout.prepared import Layout
 from .runtime.interrupts import check_interrupt
@@ -24,6 +26,14 @@ class _TooManyPairs(Exception):
     pass
 
 
+class SelfSearch(NamedTuple):
+    driver: Driver
+    rows: np.ndarray
+    threshold: float  # NaN if no score is within it
+    threads: int
+    rounded: bool = True
+
+
 def ranks_in(layout: Layout | None, count: int) -> np.ndarray:
     """Return each row's slot, counted through all segments. The rows that have none follow, in their own order.
 
@@ -39,14 +49,7 @@ def ranks_in(layout: Layout | None, count: int) -> np.ndarray:
 
 
 def find_pairs(
-    driver: Driver,
-    rows: np.ndarray,
-    threshold: float,
-    threads: int,
-    rounded: bool,
-    labels: np.ndarray | None = None,
-    is_open: np.ndarray | None = None,
-    on_progress: Callable[[int, int], object] = lambda queries, pairs: None,
+    job: SelfSearch, labels: np.ndarray | None, is_open: np.ndarray | None = None, watch: Callable | None = None
 ) -> Pairs:
     """Return i, j and the score of the pairs within the threshold. Each row searches only the rows of higher rank.
 
@@ -55,12 +58,14 @@ def find_pairs(
     Args:
         labels: What to call each row in the result, and to sort that by. Each is below the number of rows.
         is_open: Which rows take part, if not all.
+        watch: Is told how many more queries and pairs are done.
     """
+    driver, rows, threshold, threads, rounded = job
     count, positions = len(rows), np.arange(len(rows)) if is_open is None else np.flatnonzero(is_open)
     selection = Selection(Span(0, 0), is_open)
-    search = driver.plan_range(rows, (len(positions) + 1) // 2, Selection(Span(0, 0)), threads)
-    ranks = ranks_in(search.layout, count)
-    if search.layout:
+    planned = driver.plan_range(rows, (len(positions) + 1) // 2, threads)
+    ranks = ranks_in(planned.layout, count)
+    if planned.layout:
         selection = selection.of_queries(positions[np.argsort(ranks[positions])]).with_conditions(first_slots=ranks + 1)
     else:
         among = np.full((count, 2), len(positions))
@@ -71,11 +76,12 @@ def find_pairs(
         asking = np.repeat(positions_in(asked), hits.counts)
         is_new = ranks[hits.ids] > ranks[asking]
         keys = _keys(asking[is_new], hits.ids[is_new], count)
-        on_progress(len(hits.counts), len(keys))
+        if watch:
+            watch(len(hits.counts), len(keys))
         order = np.argsort(_relabelled(keys, labels, count))
         return keys[order], hits.scores[is_new][order]
 
-    return _merged(search.run(rows, selection, threshold, rounded, keep_new), labels, count)
+    return _merged(driver.follow(planned, Within(rows, rows, threshold, rounded, keep_new), selection), labels, count)
 
 
 def _keys(one: np.ndarray, other: np.ndarray, count: int) -> np.ndarray:
@@ -107,7 +113,7 @@ def _merged(parts: list[tuple[np.ndarray, np.ndarray]], labels: np.ndarray | Non
 
 
 @np.errstate(all="ignore")
-def are_normalised(rows: np.ndarray) -> bool:
+def _are_normalised(rows: np.ndarray) -> bool:
     """Whether every finite row is zero or has length 1, to the precision of any stored type."""
     step = 1 + _SORTED_AT_ONCE // rows.shape[1]
     for start in range(0, len(rows), step):
@@ -118,23 +124,16 @@ def are_normalised(rows: np.ndarray) -> bool:
     return True
 
 
-def find_duplicates(
-    driver: Driver,
-    rows: np.ndarray,
-    threshold: float | None,
-    threads: int,
-    joins_copies: bool,
-    progress: Callable[[int], object],
-) -> np.ndarray:
+def find_duplicates(job: SelfSearch, progress: Callable[[int], object]) -> np.ndarray:
     """Return each row's own position if it is kept, or else the lowest kept row that is near it.
 
     While batches of rows find many repeats, those leave the search, so the pairs among them are never listed. Once few
     are found, listing the pairs of the rest is faster.
     """
-    count = len(rows)
-    repeats = np.arange(count)
+    (driver, rows, threshold, threads, _), count, repeats = job, len(job.rows), np.arange(len(job.rows))
+    joins_copies = not is_similarity(driver.context.scoring.kind) or _are_normalised(rows)
     firsts = copies_of(rows)[0] if joins_copies else repeats.copy()
-    is_open = (firsts == repeats) & (threshold is not None)
+    is_open = (firsts == repeats) & ~np.isnan(threshold)
     left, size, may_list, told = int(np.count_nonzero(is_open)), _FIRST_BATCH, True, [0]
 
     def tell(rows_left: int) -> None:
@@ -156,20 +155,17 @@ def find_duplicates(
         tell(int(left * (1 - searched / left) ** 2))  # the later rows have fewer to search
 
     while left:
-        assert threshold is not None
         # Batches grow large only while few repeats are found. Then the whole job decides whether to prepare.
-        planned = _LARGE_BATCH if size <= _LARGE_BATCH else (left + 1) // 2
-        search = driver.plan_range(rows, min(planned, left), Selection(Span(0, 0)), threads)
-        batch, answered = np.flatnonzero(is_open)[: min(size, search.plan.chunk_queries)], list[int]()
-        search.run(rows, Selection(Span(0, len(batch), batch), is_open), threshold, True, close)
+        planned = driver.plan_range(rows, min(_LARGE_BATCH, left) if size <= _LARGE_BATCH else (left + 1) // 2, threads)
+        batch, answered = np.flatnonzero(is_open)[: min(size, planned.plan.chunk_queries)], list[int]()
+        within = Within(rows, rows, threshold, True, close)
+        driver.follow(planned, within, Selection(Span(0, len(batch), batch), is_open))
         before, left, size = left, int(np.count_nonzero(is_open)), 2 * sum(answered)
         tell(left)
         if may_list and left and size > 2 * _LARGE_BATCH and before - left < size:
             listed: list[tuple[int, int]] = []
             try:
-                mark_repeats(
-                    *find_pairs(driver, rows, threshold, threads, True, None, is_open, watch_pairs)[:2], repeats
-                )
+                mark_repeats(*find_pairs(job, None, is_open, watch_pairs)[:2], repeats)
                 break
             except _TooManyPairs:
                 may_list = False

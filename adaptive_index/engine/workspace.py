@@ -11,12 +11,13 @@ from .kernels.arguments import aligned_zeros
 from .kernels.language import padded
 from .kernels.scans.by_columns import new_columns_scratch
 from .kernels.scans.by_heads import new_heads_scratch
-from .kernels.scans.by_tiles import new_product, new_tile_scratch
+from .kernels.scans.by_tiles import new_tile_scratch
 from .kernels.scans.searching import STEP, Chunk, Scratch
 from .kernels.scans.team import new_team
 from .kernels.scans.visiting import LayoutSizes, new_pruned_queries, new_visit_scratch
 from .kernels.stages.collecting import MOST_CANDIDATES, Wanted, new_findings
 from .kernels.stages.conditions import new_grouping
+from .kernels.stages.rounding import new_rounded_queries
 from .kernels.stages.sums import new_narrowed_queries
 from .runtime.memory import MEGABYTE
 
@@ -71,7 +72,7 @@ def _new_chunk(shape: Shape) -> Chunk:
         members=np.empty(queries, np.int64),
         team=new_team(),
         steps=np.zeros(1, STEP),
-        product=new_product(queries, d) if shape.multiplies else None,
+        rounded=new_rounded_queries(queries, d) if shape.multiplies else None,
         pruned=shape.sizes and new_pruned_queries(queries, d, shape.sizes, shape.threads),
     )
 

@@ -6,10 +6,11 @@ in common. They subclass faiss's classes and call its raw `*_c` methods, so the 
 layer. The most delicate dependencies are gathered in three modules: `swig` reads and changes the C++ objects,
 `hand_over` notices when C++ gets hold of one, and `deferred` puts off making one.
 
-A `store` keeps the engine's layout true to the rows, under a lock, and `openmp` keeps faiss's threads safe. `inputs`
+A `store` keeps the engine's layout true to the rows, under a `lock`, and `openmp` keeps faiss's threads safe. `inputs`
 and `ids` check arguments. `stored_types` lists the types of rows, and `encoding` converts to them. `selectors` and
 `id_lookup` turn selectors into masks, `filters` reads those for each query, and `self_join` searches the rows against
-themselves. `row_memory` holds many rows. `files` saves and loads, through `file_format`, `checksums` and `replacing`.
+themselves. `row_memory` holds many rows, and `compacting` removes some. `files` saves and loads, through `file_format`,
+`checksums` and `replacing`.
 
 Pickles name the classes in `index`, `scalar_quantizer`, `id_map` and `pre_transform`, so those must stay importable
 from there.

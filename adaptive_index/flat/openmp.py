@@ -6,6 +6,7 @@ start a thread. In both cases the work runs on the caller's thread alone.
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, TypeVarTuple
@@ -15,7 +16,10 @@ import numpy as np
 
 from adaptive_index.engine.runtime import forks
 from adaptive_index.engine.runtime.arithmetic import with_subnormals
-from adaptive_index.engine.runtime.memory import MEGABYTE, may_be_refused_memory, require_room, stack_limit
+from adaptive_index.engine.runtime.memory import MEGABYTE, require_room
+
+if sys.platform != "win32":
+    import resource
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -56,7 +60,7 @@ def _allocate_blas_buffer() -> None:
 def _has_room_for_threads() -> bool:
     others = faiss.omp_get_max_threads() - 1
     try:
-        if others and may_be_refused_memory():
+        if others and _may_be_refused_memory():
             require_room(others * (_stack_size() + _BLAS_BUFFER))
     except MemoryError:
         return False
@@ -66,11 +70,36 @@ def _has_room_for_threads() -> bool:
 @cache
 def _stack_size() -> int:
     """Return no less than the stack of one of OpenMP's threads, whichever setting decides it."""
-    sizes = [32 * MEGABYTE, stack_limit()]
+    sizes = [32 * MEGABYTE, _stack_limit()]
     for variable in ("OMP_STACKSIZE", "GOMP_STACKSIZE"):
         if size := re.fullmatch(r"\s*(\d+)\s*([BKMG]?)\s*", os.environ.get(variable, "").upper()):
             sizes.append(int(size[1]) * 1024 ** "BKMG".index(size[2] or "K"))
     return max(sizes)
+
+
+def _may_be_refused_memory() -> bool:
+    """Whether a modest allocation can fail at all. This is far quicker than `require_room`."""
+    if sys.platform == "win32" or _is_never_overcommitted():
+        return True
+    limits = resource.getrlimit(resource.RLIMIT_AS)[0], resource.getrlimit(resource.RLIMIT_DATA)[0]
+    return limits != (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
+
+
+def _stack_limit() -> int:
+    """Return the size that the C library gives a new thread's stack, or 0 if no limit decides that."""
+    if sys.platform == "win32":
+        return 0
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return 0 if limit == resource.RLIM_INFINITY else limit
+
+
+@cache
+def _is_never_overcommitted() -> bool:
+    try:
+        with open("/proc/sys/vm/overcommit_memory") as setting:
+            return setting.read().strip() == "2"
+    except OSError:
+        return False
 
 
 def on_one_openmp_thread(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

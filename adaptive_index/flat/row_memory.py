@@ -14,9 +14,9 @@ from typing import Any
 import faiss
 import numpy as np
 
-from adaptive_index.engine import remove_rows
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
 from adaptive_index.flat import swig
+from adaptive_index.flat.compacting import remove_rows
 
 _HUGE_PAGE = 2**21
 # Below this many bytes, faiss's vector is as fast. Linux alone has all that is needed, and faiss from 1.11 on.

@@ -12,8 +12,8 @@ import numpy as np
 from adaptive_index.engine import Cancelled, Engine
 from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.engine.runtime.interrupts import run_to_the_end
-from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.flat import hand_over, swig
+from adaptive_index.flat.lock import ReadWriteLock
 from adaptive_index.flat.row_memory import LEAST_SIZE, RowMemory
 from adaptive_index.flat.scans import FaissScan, engine_for
 from adaptive_index.flat.selectors import MaskCache, selector_for
@@ -103,7 +103,7 @@ class Store:
     def set_auto_prepare(self, auto_prepare: bool) -> None:
         self.settings = dataclasses.replace(self.settings, auto_prepare=auto_prepare)  # copies may share the old ones
         if engine := self.engine():
-            engine.set_auto_prepare(self.settings.auto_prepare)
+            engine.preparer.set_auto_prepare(self.settings.auto_prepare)
 
     def layout(self) -> dict[str, np.ndarray] | None:
         engine = self.engine()
@@ -167,7 +167,7 @@ class Store:
         if to_faiss:
             self._memory = None
         if self._mapped and isinstance(self._scan, Engine) and not self.handed_over_by:
-            self._scan.own_layout()
+            self._scan.preparer.own_layout()
         self._mapped = False
 
     def would_hold(self, size: int) -> bool:
@@ -221,7 +221,7 @@ class Store:
     def forget_layout(self) -> None:
         scan, self._scan, self._generation = self._scan, None, self._generation + 1
         if isinstance(scan, Engine):
-            scan.cancel()
+            scan.preparer.cancel()
         self._search_work, self._asked_to_prepare = 0, False
 
     def reorder(self, reorder_natively: Callable[[], object]) -> None:
@@ -239,7 +239,7 @@ class Store:
         scan, self._scan = self._scan, None
         run_to_the_end(remove_natively)
         if isinstance(scan, Engine) and not self.handed_over_by:
-            scan.remove(kept)
+            scan.preparer.remove(kept)
             self._scan = scan
 
     def update(self, positions: np.ndarray, rows: np.ndarray) -> None:
@@ -248,7 +248,7 @@ class Store:
         def work() -> None:
             # The engine is told first, so that it never takes a new row for the old one.
             if isinstance(self._scan, Engine) and not self.handed_over_by:
-                self._scan.update(positions)
+                self._scan.preparer.update(positions)
             swig.write_rows(self.flat, positions, rows)
 
         run_to_the_end(work)
@@ -274,7 +274,7 @@ class Store:
         if writer and not self.handed_over_by:
             self.handed_over_by, self._scan = writer, None
             if isinstance(scan, Engine):
-                scan.cancel()  # a build must not be reading the rows when C++ changes them
+                scan.preparer.cancel()  # a build must not be reading the rows when C++ changes them
 
 
 def _read_rows_for_build(reference: "weakref.ref[Store]", generation: int, work: Callable[[np.ndarray], Any]) -> Any:

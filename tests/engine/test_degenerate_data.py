@@ -113,16 +113,31 @@ def test_a_batch_on_rows_that_are_not_prepared(tune, watch, expected, costs, see
 @pytest.mark.parametrize("clusters", [1, 2, 9])
 @pytest.mark.usefixtures("keeping_to_bytes")
 def test_the_survivors_of_bytes_are_summed_where_they_are_many(tune, watch, clusters, dtype, seed, metric):
-    tune(thread_handover=1e-3)
+    tune(thread_handover=1e-3, cluster_share=0)
     rng, (rows, queries) = np.random.default_rng(seed), drawn(seed, [8, 17, 33, 70], parts=2)
     centres = 1e3 * rng.standard_normal((clusters, rows.shape[1]))
     clustered = (centres[np.arange(4560) % clusters] + 0.1 * rng.standard_normal((4560, rows.shape[1]))).astype(dtype)
     rows = rng.permutation(np.vstack([rows, clustered[60:]]))
     queries = np.vstack([clustered[:20], queries, -3 * clustered[20:60]])
-    summed = watch(search_chunk, lambda call: call.chunk.product.need_sums[: len(queries)].any())
+    summed = watch(search_chunk, lambda call: call.chunk.rounded.are_coarse[: len(queries)].any())
     for k, threads in [(1, 1), (20, 3)]:
         assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
     assert any(summed)
+
+
+@euclidean_metrics
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("keeping_to_bytes")
+def test_a_tight_cluster_of_queries_is_multiplied_apart(tune, watch, seed, metric):
+    tune(thread_handover=1e-3, own_queries=1000, chunk_hits=500)
+    rng, (rows, queries) = np.random.default_rng(seed), drawn(seed, [8, 17, 33, 70], parts=1)
+    centres = 100 * rng.standard_normal((3, rows.shape[1]))
+    clustered = (centres[np.arange(1590) % 3] + rng.standard_normal((1590, rows.shape[1]))).astype(np.float32)
+    rows, queries = np.vstack([rows, clustered[90:]]), np.vstack([clustered[:90], queries[abs(queries).max(1) < 300]])
+    seconds = watch(search_chunk, lambda call: call.chunk.members[1])
+    for k, threads in [(1, 1), (20, 3)]:
+        assert_batches_are_exact(engine_for(rows, metric), rows, queries, k, metric, threads)
+    assert seconds[0] == 3
 
 
 @euclidean_metrics

@@ -150,7 +150,7 @@ def test_rows_unlike_the_earlier_ones_may_come_and_go_between_searches(metric):
         rows, queries = np.vstack([rows, more]), np.vstack([more_queries[:4], queries])
         assert_exact(engine, rows, queries, 8, metric, threads=2)
         kept = rng.random(len(rows)) < 0.8
-        engine.remove(kept)
+        engine.preparer.remove(kept)
         rows = rows[kept]
         assert_exact(engine, rows, queries, 8, metric)
         if turn == 1:

@@ -126,7 +126,7 @@ def test_a_batch_that_wants_much_of_the_index_is_scanned_plainly_and_starts_no_p
     engine = engine_for(rows, auto_prepare=True)
     for _ in range(20):
         engine.search(rows, batch, k, 1)
-    engine.wait()
+    engine.preparer.wait()
     assert not engine.prepared
 
 

@@ -147,7 +147,7 @@ def searches_before_preparing(monkeypatch, queries):
     for count in range(100):
         engine.search(rows, rows[:queries], 2, 1)
         at_once = engine.prepared
-        engine.wait()
+        engine.preparer.wait()
         if engine.prepared:
             return count, at_once
 

@@ -72,7 +72,7 @@ def settle(index):
 
 
 def segments_of(index):
-    return index._store.engine()._preparer.layout.segments
+    return index._store.engine().preparer.layout.segments
 
 
 def test_searches_prepare_by_themselves_unless_told_not_to():
@@ -277,7 +277,7 @@ def test_a_timeout_ends_a_wait_for_the_background_but_not_the_build(pause):
 def test_dropping_the_index_frees_it_at_once_and_ends_the_build(pause, form):
     index, _ = with_rows(swap.index_factory(D, form))
     start_build(index, pause)
-    native, preparer = weakref.ref(index._store.flat), weakref.ref(index._store.engine()._preparer)
+    native, preparer = weakref.ref(index._store.flat), weakref.ref(index._store.engine().preparer)
     gc.disable()
     try:
         del index

@@ -162,7 +162,7 @@ class IndexLifeBesideBuilds(IndexLife):
         self.overlaps[event] += bool(self.preparer()._running())
 
     def preparer(self):
-        return self.index._store.engine()._preparer
+        return self.index._store.engine().preparer
 
     @initialize(metric=st.sampled_from(["l2", "ip", "l1"]), with_ids=st.booleans())
     def create(self, metric, with_ids):

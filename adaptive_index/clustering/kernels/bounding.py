@@ -28,7 +28,6 @@ from adaptive_index.engine.kernels.arguments import (
 )
 from adaptive_index.engine.kernels.coding import LONGEST_ROW_HALF, round_to_bytes
 from adaptive_index.engine.kernels.distance import LONGEST
-from adaptive_index.engine.kernels.format import WORD
 from adaptive_index.engine.kernels.language import (
     HAS_SHORT_SUMS,
     LANES,
@@ -44,6 +43,7 @@ from adaptive_index.engine.kernels.language import (
 )
 from adaptive_index.engine.kernels.rows import Rows, Span, prefetch_row, row_at
 from adaptive_index.engine.kernels.scoring import Scoring, score
+from adaptive_index.engine.kernels.segments import WORD
 from adaptive_index.engine.kernels.selecting import MASK_BITS, list_bits, low_bits, mark_up_to, mask_count
 from adaptive_index.engine.kernels.stages.panels import (
     CodedQueries,

@@ -4,12 +4,15 @@ The filters know two distances: a sum of squared gaps, and under L1 a sum of gap
 Invariant: no row of the answer lies beyond a radius, and every score lies within its range.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .allowances import Allowances
 from .arguments import Longs, Struct
 from .language import Lanes, inlined, simd
 from .metrics import INNER_PRODUCT, is_euclidean
+from .segments import Segment
 
 # Within these limits no float32 square overflows. A row or query beyond them is never filtered by codes or products.
 LONGEST = 2.0**40  # in the basis
@@ -138,6 +141,16 @@ VISIT = np.dtype(
 )
 
 
+class Visit(NamedTuple):
+    """What a stage is given of a visit."""
+
+    segment: Segment
+    geometry: Geometry
+    number: int  # of the block
+    point: np.ndarray  # the query in the basis
+    state: np.record  # a VISIT
+
+
 @inlined
 def open_visit(
     geometry: Geometry, block: np.record, block_length: float, length: float, square: float, visit: np.record
@@ -159,9 +172,8 @@ def set_radius(geometry: Geometry, threshold: float, visit: np.record) -> bool:
         radius = np.sqrt(square)
     else:
         radius = as_distance(geometry.kind, threshold) * geometry.scale
-    visit.radius = (
-        min((radius + visit.rounding) * (1 + geometry.allow.relative), _LONGEST_RADIUS) if radius >= 0 else -1
-    )
+    widened = min((radius + visit.rounding) * (1 + geometry.allow.relative), _LONGEST_RADIUS)
+    visit.radius = widened if radius >= 0 else -1
     return visit.radius >= 0
 
 

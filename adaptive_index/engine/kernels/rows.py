@@ -4,8 +4,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from .arguments import CACHE_LINE, Bools, Longs
-from .language import LANES, Lanes, inlined, kernel, simd, subroutine, views
+from .arguments import CACHE_LINE, Longs
+from .language import LANES, Lanes, inlined, simd, subroutine, views
 
 # numpy has neither of these, so each is a record with one field.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # the upper half of a float32
@@ -152,17 +152,3 @@ def prefetch_bytes(data: np.ndarray, start: int, count: int) -> None:
 def prefetch_floats(values: np.ndarray, count: int) -> None:
     for j in range(0, count, LANES):
         simd.prefetch(values, j)
-
-
-@kernel
-def remove_rows(data: StoredBytes, kept: Bools, is_done: Bools) -> None:
-    """Move the rows that are kept to the front, and raise the flag. Ctrl-C cannot come between the two."""
-    size, count = data.shape[1], 0
-    for row in range(len(data)):
-        if kept[row] and count < row:
-            for j in range(0, size & -CACHE_LINE, CACHE_LINE):
-                simd.store(data[count], j, simd.load(data[row], j, CACHE_LINE))
-            for j in range(size & -CACHE_LINE, size):
-                data[count, j] = data[row, j]
-        count += kept[row]
-    is_done[0] = True

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .allowances import Allowances
 from .arguments import Bools, DoubleMatrix, Doubles, Struct
 from .language import Lanes, atomics, inlined, padded, simd, subroutine, views
 from .metrics import CHI2, INNER_PRODUCT, KL, L1, L2, LINF, LP, MIXED, Metric
 from .rows import Rows, doubles_of, floats_of, holds_doubles, load_doubles, load_some
+from .tuning import Tuning
 
 PARTIAL_SUMS = 16  # promised to users: coordinate j is added to partial sum j mod 16, whatever the processor
 _WIDENED_AT_ONCE = 1024
@@ -35,6 +37,8 @@ class Problem(NamedTuple):
     scoring: Scoring
     queries: DoubleMatrix  # (queries, padded d), padded with zeros
     stop: Bools  # one flag, raised from another thread to end the search early
+    allow: Allowances  # for rows that are not prepared
+    tuning: Tuning
 
 
 @inlined

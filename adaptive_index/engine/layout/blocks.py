@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
-from ..kernels.building.quantising import LEAST, MOST, SQUARES, code_columns, code_rows, measure_columns
+from ..kernels.building.quantising import LEAST, MOST, SQUARES, BlockRows, code_columns, code_rows, measure_columns
 from ..kernels.distance import Geometry
-from ..kernels.format import CENTRE, CHUNK, HIGH, LARGEST_TERM, LOW, STRIP, Segment, block_terms
 from ..kernels.language import padded
+from ..kernels.segments import CENTRE, CHUNK, HIGH, LARGEST_TERM, LOW, STRIP, Segment, block_terms
 from .basis import median_row
 from .clustering import order_into_strips
 
@@ -46,9 +46,10 @@ def fill_block(
     spreads = np.sqrt(found[SQUARES] / len(rows))
 
     segment.scales[number, : basis.width] = _scales(spreads)[: basis.width]
+    in_order = BlockRows(segment, number, order, points)
     scratch = np.empty(points.shape[1], np.float32), np.empty(points.shape[1], np.int8)
-    block["error_per_step"] = code_rows(segment, geometry, number, order, points, squares, moved, *scratch)
-    errors = _fill_columns(segment, number, order, points, found, spreads)
+    block["error_per_step"] = code_rows(in_order, geometry, squares, moved, *scratch)
+    errors = _fill_columns(in_order, found, spreads)
     _fill_terms(segment, number, squares[order], largest_square, errors)
     segment.query_lengths[number] = 1
     if basis.unit_queries:
@@ -72,22 +73,19 @@ def _scales(spreads: np.ndarray) -> np.ndarray:
     return np.repeat(np.fmax(np.sqrt(widest / widest.max()), _LEAST_SCALE), CHUNK)
 
 
-def _fill_columns(
-    segment: Segment, number: int, order: np.ndarray, points: np.ndarray, found: np.ndarray, spreads: np.ndarray
-) -> np.ndarray:
+def _fill_columns(rows: BlockRows, found: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     """Write the 4-bit codes, and return a bound on each slot's weighted squared error."""
-    columns = segment.columns[number]
+    (segment, number, order, _), columns = rows, rows.segment.columns[rows.number]
     count, spreads = len(columns), spreads[: padded(len(columns))]
     weights = np.zeros_like(spreads)
     # A narrow column's errors are small, and so can bear a higher price.
-    weights[:count] = np.fmax(
-        np.fmin(np.sqrt(spreads[:count].mean() / spreads[:count]), _WIDEST_WEIGHT), 1 / _WIDEST_WEIGHT
-    )
+    narrowness = np.sqrt(spreads[:count].mean() / spreads[:count])
+    weights[:count] = np.fmax(np.fmin(narrowness, _WIDEST_WEIGHT), 1 / _WIDEST_WEIGHT)
     values = segment.rotated_centres[number], spreads, found[LEAST], found[MOST], weights
     for name, column_values in zip(("centre", "spread", "least", "most", "weight"), values, strict=True):
         columns[name] = column_values[:count]
     errors = np.empty(len(order), np.float32)
-    code_columns(segment, number, order, points, spreads, weights, errors, np.empty((STRIP, len(spreads)), np.uint8))
+    code_columns(rows, spreads, weights, errors, np.empty((STRIP, len(spreads)), np.uint8))
     variances = np.square(spreads[:count], dtype=np.float64) + _LEAST_UNIT
     weighting = (variances / weights[:count]).sum() / variances.sum()
     segment.blocks[number]["mean_error"] = errors.mean(dtype=np.float64) * weighting + _LEAST_UNIT

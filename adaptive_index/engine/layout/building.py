@@ -7,9 +7,9 @@ import numpy as np
 
 from ..kernels.building.projecting import Basis, offsets_from, rotated_precisely, rotated_roughly
 from ..kernels.distance import LONGEST
-from ..kernels.format import LARGEST_BLOCK, Segment, empty_segment
 from ..kernels.language import padded
 from ..kernels.metrics import Metric, is_euclidean
+from ..kernels.segments import LARGEST_BLOCK, Segment, empty_segment
 from ..kernels.tuning import Tuning
 from ..ordering import FittedOrdering, OrderingSource
 from ..runtime.blas import with_blas_threads

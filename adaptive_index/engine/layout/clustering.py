@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..kernels.building.clustering import split
-from ..kernels.format import STRIP
+from ..kernels.segments import STRIP
 from ..runtime.threads import run
 
 _TRIAL_SAMPLE = 64

@@ -9,10 +9,10 @@ import numpy as np
 from ..kernels.arguments import aligned_copy
 from ..kernels.building.projecting import Basis
 from ..kernels.distance import Geometry
-from ..kernels.format import Segment, decode, segment_shapes
 from ..kernels.language import padded
 from ..kernels.metrics import Metric
 from ..kernels.scans.visiting import LayoutSizes, PreparedRows
+from ..kernels.segments import Segment, decode, segment_shapes
 from ..kernels.stages.widths import HeadWidths, new_head_widths
 from ..ordering import FittedOrdering
 from .basis import geometry_of
@@ -121,11 +121,8 @@ class Layout:
     def copy(self) -> "Layout":
         basis = _copied(self.basis)
         geometry = self.geometry.changed(routing_columns=basis.routing_columns)
-        segments = tuple(
-            replace(placed, segment=_copied(placed.segment), unindexed=placed.unindexed.copy())
-            for placed in self.segments
-        )
-        return replace(self, basis=basis, geometry=geometry, segments=segments)
+        segments = [replace(one, segment=_copied(one.segment), unindexed=one.unindexed.copy()) for one in self.segments]
+        return replace(self, basis=basis, geometry=geometry, segments=tuple(segments))
 
     def without(self, kept: np.ndarray) -> "Layout | None":
         segments, first = [], 0

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..kernels.building.projecting import Basis
-from ..kernels.format import BULK_FIELDS, LARGEST_BLOCK, SEGMENT_DTYPES, Segment, place_blocks
 from ..kernels.language import LANES, padded
 from ..kernels.metrics import Metric, is_similarity
+from ..kernels.segments import BULK_FIELDS, LARGEST_BLOCK, SEGMENT_DTYPES, Segment, place_blocks
 from .basis import ROUTING_COLUMNS
 from .prepared import Layout, PlacedSegment, shapes_in
 
@@ -55,9 +55,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], d: int, metric: Metric, rows: 
     places, routing = take("places", np.int64), take("routing_columns", np.int64)
     axes = axes.reshape((padded(width) // LANES, padded(d) // 2 * LANES) if len(axes) or width < d else (0, 0))
     is_permutation = np.array_equal(np.sort(places), np.arange(len(places)))
-    _require(
-        is_permutation and (0 < len(places) <= width if len(axes) else len(places) == d), "its columns are impossible"
-    )
+    has_right_count = 0 < len(places) <= width if len(axes) else len(places) == d
+    _require(is_permutation and has_right_count, "its columns are impossible")
     _require(len(routing) == min(len(places), ROUTING_COLUMNS), "it has the wrong number of routing columns")
     _require(_lie_within(routing, 0, width), "its routing columns are impossible")
     scale, origin = take("scale", np.float64, (1,)).item(), take("origin", np.float64, (padded(d),))

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from .arithmetic import with_subnormals
+from .forks import forget_after_fork
 from .interrupts import check_interrupt, run_to_the_end
-from .lock import waiting_readers
 from .native import pause, start_thread, thread_id
 from .pool import POOL, THREAD_NAME, Team
 
 _CHECK_SECONDS = 0.02  # how often the caller looks for a time limit, and for workers that have become idle
+waiting_readers: set[int] = set()  # the threads that are waiting for rows which a writer holds
+forget_after_fork(waiting_readers.clear)
 
 
 class Job:

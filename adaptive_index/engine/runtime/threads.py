@@ -1,10 +1,8 @@
 """How the engine uses threads: for the tasks of a call, and in the background. Both survive fork, exit and Ctrl-C."""
 
 import atexit
-import math
 import os
 import sys
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -13,7 +11,6 @@ import numpy as np
 
 from .arithmetic import with_subnormals
 from .forks import forget_after_fork, notice_fork
-from .interrupts import wait_until
 from .jobs import Job
 from .mutex import Mutex
 from .native import in_engine_thread, pause, start_thread
@@ -52,58 +49,38 @@ def run(
 
 
 class BackgroundTask:
-    """Runs `work(task)` on a thread of its own. The work polls `stop`, which `cancel` and the program's exit raise.
+    """Runs `work(task)` on a thread of its own. The work polls `stop`, which the program's exit raises.
 
     Attributes:
         error: What the work raised, or why it could not start.
-        ended_at: When it ended, by `time.monotonic`. Infinite until then.
     """
 
     def __init__(self, work: Callable[["BackgroundTask"], object], stop: np.ndarray | None = None) -> None:
         notice_fork()
         self.stop = new_stop_flag() if stop is None else stop
         self.error: BaseException | None = None
-        self.ended_at = math.inf
+        self.has_ended = False
         self._process = os.getpid()
-        self._end_wait: Callable[[], None] = lambda: None
         try:
             start_thread("adaptive-index-background", partial(self._run, work), partial(_running.add, self))
         except (RuntimeError, MemoryError) as error:
             self.error = error.with_traceback(None)
-            self.ended_at = time.monotonic()
-
-    @property
-    def has_ended(self) -> bool:
-        return self.ended_at < math.inf
+            self.has_ended = True
 
     @property
     def is_running(self) -> bool:
         """A forked child does not have its parent's tasks."""
         return not self.has_ended and self._process == os.getpid()
 
-    def on_cancel(self, end_wait: Callable[[], None]) -> None:
-        """Name what ends a wait in which the work cannot poll."""
-        self._end_wait = end_wait
-        if self.stop[0]:
-            end_wait()
-
-    def cancel(self) -> None:
-        self.stop[0] = True
-        self._end_wait()
-
-    def wait(self) -> None:
-        wait_until(lambda: self.has_ended)
-
     def _run(self, work: Callable[["BackgroundTask"], object]) -> None:
         try:
-            if _is_exiting:
-                self.cancel()
+            self.stop[0] |= _is_exiting
             with_subnormals(work, self)
         except BaseException as error:
             self.error = error.with_traceback(None)  # its frames would keep the work's arrays alive
         finally:
             _running.discard(self)
-            self.ended_at = time.monotonic()
+            self.has_ended = True
 
 
 class BackgroundSlots:
@@ -136,6 +113,6 @@ def _end_background_tasks() -> None:
     notice_fork()
     _is_exiting = True
     for task in list(_running):
-        task.cancel()
+        task.stop[0] = True
     while _running:
         pause()

@@ -4,11 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from adaptive_index.engine.kernels.allowances import Allowances
 from adaptive_index.engine.kernels.arguments import (
     Doubles,
-    FloatMatrix,
-    Floats,
     Longs,
     UnsignedShorts,
 )
@@ -33,7 +30,7 @@ from adaptive_index.engine.kernels.stages import (
     verifying,
 )
 from adaptive_index.engine.kernels.stages.collecting import Candidates, Collector, Findings
-from adaptive_index.engine.kernels.tuning import GROUP, Tuning
+from adaptive_index.engine.kernels.tuning import GROUP
 
 Visits = Annotated[np.ndarray, VISIT, 1]
 
@@ -70,41 +67,26 @@ def begin_visits(scan: SegmentScan, number: int, visits: Visits) -> int:
 
 @kernel
 def filter_by_columns(
-    scan: SegmentScan,
-    number: int,
-    visits: Visits,
-    point: Floats,
-    order: UnsignedShorts,
-    is_seeding: bool,
-    tuning: Tuning,
-    scratch: columns.StripScratch,
+    scan: SegmentScan, number: int, visits: Visits, order: UnsignedShorts, is_seeding: bool, own: columns.StripScratch
 ) -> None:
-    segment, geometry = scan.segment, scan.geometry
-    columns.filter_by_columns(segment, geometry, number, visits[0], point, order, is_seeding, tuning, scratch)
+    columns.filter_by_columns(visiting.visit_of(scan, number, visits[0]), order, is_seeding, scan.problem.tuning, own)
 
 
 @kernel
 def make_tables(
-    scan: SegmentScan,
-    number: int,
-    point: Floats,
-    order: UnsignedShorts,
-    pricing: tables.Pricing,
-    tuning: Tuning,
-    made: tables.Tables,
+    scan: SegmentScan, number: int, visits: Visits, order: UnsignedShorts, pricing: tables.Pricing, made: tables.Tables
 ) -> None:
-    block_columns = scan.segment.columns[number]
-    tables.make_tables(scan.geometry.kind, block_columns, order, point, 1.0, pricing, pricing.limit, tuning, made)
+    visit = visiting.visit_of(scan, number, visits[0])
+    tables.make_tables(visit, order, pricing, pricing.limit, scan.problem.tuning, made)
 
 
 @kernel
 def filter_by_head(
-    scan: SegmentScan, number: int, visits: Visits, points: FloatMatrix, head: heads.Head, queries: heads.HeadQueries
+    scan: SegmentScan, number: int, visits: Visits, head: heads.Head, queries: heads.HeadQueries
 ) -> None:
-    segment, geometry = scan.segment, scan.geometry
     for member in range(len(visits)):
-        heads.code_visitor(segment, geometry, number, visits[member], points[visits[member].query], member, queries)
-    heads.filter_by_head(segment, geometry, number, 0, len(visits), head, queries)
+        heads.code_visitor(visiting.visit_of(scan, number, visits[member]), member, queries)
+    heads.filter_by_head(scan.segment, scan.geometry, number, 0, len(visits), head, queries)
 
 
 @kernel
@@ -112,21 +94,18 @@ def filter_by_bytes(
     problem: Problem,
     members: Longs,
     span: Span,
-    allow: Allowances,
-    product: by_tiles.Product,
+    queries: rounding.RoundedQueries,
     query: int,
     threshold: float,
     scratch: by_tiles.TileScratch,
 ) -> int:
-    rows, centred, tile, size = problem.rows, product.centred, scratch.multiplied, span.stop - span.start
-    first = query // GROUP * GROUP
-    by_tiles.begin_product(problem, members, span, allow, product)
-    worst = rounding.round_tile(rows, problem.scoring.kind, span, centred, allow, scratch.rounded, tile)
-    count = min(GROUP, len(members) - first)
-    rounding.bound_by_bytes(scratch.rounded, size, worst, centred, product.rounded, first, count, rows.d, allow, tile)
-    scale = rounding.rounded_scale(centred, product.rounded, query, worst, allow)
-    bounded_tile.mark_within(tile, query - first, size, scale, threshold)
-    return bounded_tile.pick_marked(tile, query - first, span, scale, scratch.candidates)
+    tile, size, first = scratch.rounded, span.stop - span.start, query // GROUP * GROUP
+    rounding.round_queries(problem, members, span, queries)
+    rounding.round_tile(problem, span, queries.centred, tile)
+    rounding.bound_by_bytes(problem, tile, size, queries, range(first, min(first + GROUP, len(members))))
+    scale = rounding.rounded_scale(queries, query, tile, problem.allow)
+    bounded_tile.mark_within(tile.bounds, query - first, size, scale, threshold)
+    return bounded_tile.pick_marked(tile.bounds, query - first, span, scale, scratch.candidates)
 
 
 @kernel
@@ -134,36 +113,25 @@ def filter_by_sums(
     problem: Problem,
     members: Longs,
     span: Span,
-    allow: Allowances,
     narrowed: sums.NarrowedQueries,
     member: int,
     threshold: float,
     scratch: by_tiles.TileScratch,
 ) -> int:
-    rows, kind, tile = problem.rows, problem.scoring.kind, scratch.summed
     for i in range(len(members)):
-        sums.narrow_query(rows, kind, problem.queries[members[i]], narrowed, members[i])
+        sums.narrow_query(problem.rows, problem.scoring.kind, problem.queries[members[i]], narrowed, members[i])
     if np.isnan(narrowed.lengths[members[member]]):
         return -1
-    sums.bound_by_sums(rows, kind, span, narrowed, members, True, allow, scratch.widened, tile)
-    scale = sums.sums_scale(kind, rows.d, narrowed, members[member], allow)
-    bounded_tile.mark_within(tile, member, span.stop - span.start, scale, threshold)
-    return bounded_tile.pick_marked(tile, member, span, scale, scratch.candidates)
+    sums.bound_by_sums(problem, span, narrowed, members, True, scratch.summed)
+    scale = sums.sums_scale(problem, narrowed, members[member])
+    bounded_tile.mark_within(scratch.summed, member, span.stop - span.start, scale, threshold)
+    return bounded_tile.pick_marked(scratch.summed, member, span, scale, scratch.candidates)
 
 
 @kernel
-def refine(
-    scan: SegmentScan,
-    number: int,
-    visits: Visits,
-    point: Floats,
-    slots: UnsignedShorts,
-    scratch: refining.RefiningScratch,
-    found: Candidates,
-) -> int:
-    segment, geometry, visit = scan.segment, scan.geometry, visits[0]
-    query = refining.code_for_refining(segment, geometry, number, visit, point, scratch)
-    return refining.refine(segment, geometry, number, visit, query, slots, len(slots), scan.first_row, scratch, found)
+def refine(scan: SegmentScan, number: int, visits: Visits, slots: UnsignedShorts, own: refining.RefiningScratch) -> int:
+    visit = visiting.visit_of(scan, number, visits[0])
+    return refining.refine(visit, refining.code_for_refining(visit, own), slots, len(slots), scan.first_row, own)
 
 
 @kernel

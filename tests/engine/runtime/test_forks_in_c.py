@@ -14,9 +14,9 @@ from adaptive_index import faiss as swap
 from adaptive_index.engine.runtime import forks as fork_gate
 from adaptive_index.engine.runtime import threads
 from adaptive_index.engine.runtime.forks import between_forks
-from adaptive_index.engine.runtime.lock import ReadWriteLock
 from adaptive_index.engine.runtime.mutex import Mutex
 from adaptive_index.engine.runtime.native import engine_threads
+from adaptive_index.flat.lock import ReadWriteLock
 from tests.flat.support import (
     PATIENCE,
     QUERIES,

@@ -15,8 +15,8 @@ LOAD = """
         import sys, threading
         import faiss, gevent, numpy as np
         import adaptive_index as ai
-        from adaptive_index.engine.runtime import native, threads
-        from adaptive_index.engine.runtime.lock import ReadWriteLock
+        from adaptive_index.engine.runtime import interrupts, native, threads
+        from adaptive_index.flat.lock import ReadWriteLock
         from tests import oracle
 
         faiss.omp_set_num_threads(2)
@@ -60,8 +60,8 @@ SERVE = """
                 native.pause()
 
         task = threads.BackgroundTask(until_cancelled)
-        gevent.spawn(task.cancel)
-        task.wait()
+        gevent.spawn(task.stop.fill, True)
+        interrupts.wait_until(lambda: task.has_ended)
         threads.BackgroundTask(until_cancelled)  # for the exit to end
         print("done")
 """

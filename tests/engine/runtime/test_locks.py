@@ -9,8 +9,8 @@ import pytest
 
 from adaptive_index.engine.runtime import forks as fork_gate
 from adaptive_index.engine.runtime.forks import between_forks
-from adaptive_index.engine.runtime.lock import ReadWriteLock, waiting_readers
 from adaptive_index.engine.runtime.mutex import Mutex
+from adaptive_index.flat.lock import ReadWriteLock, waiting_readers
 from tests.engine.runtime.support import interrupt_at_each_step, is_inside
 from tests.flat.support import PATIENCE, forks, interrupted, posix_only, succeeds_in_a_fork, wait_until
 

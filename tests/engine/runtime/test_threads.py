@@ -270,7 +270,7 @@ def test_the_time_limit_ends_a_wait_but_not_the_background_work(time_is_up):
     time_is_up.set()
     task = BackgroundTask(work)
     with pytest.raises(Interrupted):
-        task.wait()
+        interrupts.wait_until(lambda: task.has_ended)
     go_on.set()
     wait_until(lambda: task.has_ended)
     assert (task.error, results) == (None, [1, 2])
@@ -281,13 +281,13 @@ def test_a_background_task_that_finds_no_slot_is_refused_until_one_is_free():
     start = partial(slots.start, lambda task: wait_until(lambda: task.stop[0]))
     first, second, refused = (start(new_stop_flag()) for _ in range(3))
     assert (slots.are_full, refused) == (True, None)
-    first.cancel()
-    first.wait()
+    first.stop[0] = True
+    wait_until(lambda: first.has_ended)
     third = start(new_stop_flag())
     for task in (second, third):
         assert task.is_running
-        task.cancel()
-        task.wait()
+        task.stop[0] = True
+    wait_until(lambda: second.has_ended and third.has_ended)
 
 
 def test_an_interrupt_at_any_step_of_starting_a_task_lets_others_start():

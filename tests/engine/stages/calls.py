@@ -15,7 +15,16 @@ from adaptive_index.engine.kernels.metrics import sign_of
 from adaptive_index.engine.kernels.rows import Span, as_rows
 from adaptive_index.engine.kernels.scans import by_tiles, visiting
 from adaptive_index.engine.kernels.scoring import Problem, scoring_of
-from adaptive_index.engine.kernels.stages import collecting, columns, conditions, heads, refining, sums, tables
+from adaptive_index.engine.kernels.stages import (
+    collecting,
+    columns,
+    conditions,
+    heads,
+    refining,
+    rounding,
+    sums,
+    tables,
+)
 from adaptive_index.engine.kernels.stages.collecting import Candidates, Wanted
 from adaptive_index.engine.kernels.stages.sorting import room_to_sort
 from adaptive_index.engine.kernels.tuning import TUNING
@@ -50,7 +59,8 @@ class Scene:
         self.scores = sign_of(self.metric.kind) * np.array([oracle.scores(values, query, metric) for query in queries])
         wide = np.zeros((self.count, padded(self.d)))
         wide[:, : self.d] = queries
-        self.problem = Problem(as_rows(rows), scoring_of(self.metric, self.d), wide, new_stop_flag())
+        scoring = scoring_of(self.metric, self.d)
+        self.problem = Problem(as_rows(rows), scoring, wide, new_stop_flag(), allowances(self.d), TUNING)
 
     def thresholds(self, k):
         """Return each query's k-th score, at which a bound is tightest."""
@@ -62,7 +72,7 @@ class PreparedScene(Scene):
 
     def __init__(self, rows, queries, metric, rotation):
         super().__init__(rows, queries, metric)
-        self.layout = layout = prepared_for(rows, metric, rotation=rotation)._preparer.layout
+        self.layout = layout = prepared_for(rows, metric, rotation=rotation).preparer.layout
         self.segment, self.width = layout.segments[0].segment, layout.geometry.width
         self.blocks = [self.segment.ids[block["first_slot"] :][: block["rows"]] for block in self.segment.blocks]
         self.projected = visiting.new_pruned_queries(self.count, self.d, layout.sizes, 64)
@@ -106,17 +116,18 @@ def route(scene, thresholds, quotas, threads=1, first_slots=()):
 
 def filter_by_columns(scene, number, visit, order, is_seeding=False):
     """Return whether each slot of the block survives, or when seeding its key."""
-    size, point = len(scene.blocks[number]), scene.projected.points[visit["query"]]
+    size = len(scene.blocks[number])
     scratch, order = columns.new_strip_scratch(size), order.astype(np.uint16)
-    stages.filter_by_columns(scene.target, number, np.array([visit]), point, order, is_seeding, TUNING, scratch)
+    stages.filter_by_columns(scene.target, number, np.array([visit]), order, is_seeding, scratch)
     return scratch.keys[:size] if is_seeding else _flags(scratch.masks, size)
 
 
 def make_tables(scene, number, query, order, shrink, price, unit):
     """Return what each code of the first columns adds to a sum, each column's step, and which entries are saturated."""
     made, pricing = tables.new_tables(), tables.Pricing(shrink, price, unit, 1e30, 0)
-    point, order = scene.projected.points[query], order.astype(np.uint16)
-    stages.make_tables(scene.target, number, point, order, pricing, TUNING, made)
+    visits = np.zeros(1, VISIT)
+    visits["query"], visits["block_length"] = query, 1
+    stages.make_tables(scene.target, number, visits, order.astype(np.uint16), pricing, made)
     entries, steps = made.entries.reshape(-1, tables.CELLS), made.multipliers[:, None] * unit
     return made.least_entries[:, None] + entries * steps, steps, entries == 255
 
@@ -126,7 +137,7 @@ def filter_by_head(scene, number, visits, widths):
     size = len(scene.blocks[number])
     queries = heads.new_head_queries(len(visits), size, scene.width)
     queries.widths[:] = np.resize(np.minimum(widths, scene.width), len(queries.widths))
-    stages.filter_by_head(scene.target, number, visits, scene.projected.points, heads.new_head(scene.width), queries)
+    stages.filter_by_head(scene.target, number, visits, heads.new_head(scene.width), queries)
     return _flags(queries.masks[: len(visits)], size)
 
 
@@ -135,8 +146,8 @@ def filter_by_head(scene, number, visits, widths):
 
 def filter_by_bytes(scene, span, thresholds):
     """Return each query's candidates among the rows of one tile, as the next does."""
-    product, scratch = by_tiles.new_product(scene.count, scene.d), by_tiles.new_tile_scratch(1, scene.d, True)
-    call = scene.problem, np.arange(scene.count), span, allowances(scene.d), product
+    queries, scratch = rounding.new_rounded_queries(scene.count, scene.d), by_tiles.new_tile_scratch(1, scene.d, True)
+    call = scene.problem, np.arange(scene.count), span, queries
     return [_found(scratch.candidates, stages.filter_by_bytes(*call, *each, scratch)) for each in enumerate(thresholds)]
 
 
@@ -146,7 +157,7 @@ def filter_by_sums(scene, span, thresholds, together=1):
     found, together = [], min(together, sums.QUERIES_AT_ONCE)
     for query, threshold in enumerate(thresholds):
         members = np.arange(scene.count)[query - query % together :][:together]
-        call = scene.problem, members, span, allowances(scene.d), narrowed, query % together, threshold, scratch
+        call = scene.problem, members, span, narrowed, query % together, threshold, scratch
         count = stages.filter_by_sums(*call)
         found.append(_found(scratch.candidates, count) if count >= 0 else None)
     return found
@@ -156,9 +167,8 @@ def filter_by_sums(scene, span, thresholds, together=1):
 
 
 def refine(scene, number, visit, slots):
-    point, scratch = scene.projected.points[visit["query"]], refining.new_refining_scratch(scene.width)
-    found, slots = collecting.new_candidates(), slots.astype(np.uint16)
-    return _found(found, stages.refine(scene.target, number, np.array([visit]), point, slots, scratch, found))
+    scratch, slots = refining.new_refining_scratch(scene.width), slots.astype(np.uint16)
+    return _found(scratch.candidates, stages.refine(scene.target, number, np.array([visit]), slots, scratch))
 
 
 # Collecting, for the first query

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from adaptive_index.engine.kernels.format import EDGES, LEVELS
+from adaptive_index.engine.kernels.segments import EDGES, LEVELS
 from tests.engine.stages import calls
 from tests.engine.stages.support import awkward_scene, awkward_shapes, pruned_metrics, usual_scene, widths_and_rotations
 

@@ -3,33 +3,26 @@
 import numpy as np
 
 from ..arguments import FloatMatrix, Floats, Longs
-from ..language import LANES, inlined, kernel, simd, subroutine
+from ..language import LANES, inlined, kernel, simd, subroutine, views
 from ..selecting import count_up_to, cutoff, pad
 
 _SAMPLE = 256
 _POWER_STEPS, _TWO_MEANS_STEPS = 2, 3
 _FURTHEST = 1e37
+_DEEPEST = 512  # each cut leaves at most 7/8, and half a multiple more
 
 
 def split(points: np.ndarray, ids: np.ndarray, multiple: int, smallest: int) -> int:
     """Split `ids` in place at a multiple of `multiple`, and go on in parts above `smallest`. Return the first cut."""
     keys, spare = np.empty(len(ids) + LANES, np.float32), np.empty(len(ids) + 1, np.int64)
-    vectors, ends = np.empty((3, points.shape[1]), np.float32), np.empty(len(ids) // max(smallest, 1) + 2, np.int64)
-    return _split_again_and_again(points, ids, multiple, smallest, vectors, keys, spare, ends)
+    return _split_again_and_again(points, ids, multiple, smallest, np.empty((3, points.shape[1]), "f"), keys, spare)
 
 
 @kernel
 def _split_again_and_again(
-    points: FloatMatrix,
-    ids: Longs,
-    multiple: int,
-    smallest: int,
-    vectors: FloatMatrix,
-    keys: Floats,
-    spare: Longs,
-    ends: Longs,
+    points: FloatMatrix, ids: Longs, multiple: int, smallest: int, vectors: FloatMatrix, keys: Floats, spare: Longs
 ) -> int:
-    start, depth, first_cut = 0, 0, 0
+    start, depth, first_cut, ends = 0, 0, 0, views.on_stack(_DEEPEST, np.int64)
     ends[0] = len(ids)
     while depth >= 0:
         if first_cut and ends[depth] - start <= smallest:

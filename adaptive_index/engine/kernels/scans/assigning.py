@@ -23,19 +23,21 @@ FEWEST_QUERIES = 64
 
 
 class Factors(NamedTuple):
-    """The rows, as the product takes them."""
+    """Scratch: the rows and a slice of the queries, as the product takes them."""
 
     offsets: FloatMatrix  # (rows padded to a group, padded d), times -2
     terms: Floats  # infinite for the padding
     centre: Floats
+    panel: FloatMatrix
+    wide: DoubleMatrix  # the queries for the scorer
 
 
 def assign_queries(rows: Rows, kind: int, allow: Allowances, queries: np.ndarray, answer: Answer) -> None:
     """Answer at least FEWEST_QUERIES float32 queries, but for those whose id is left UNDECIDED."""
     count, width = padded(len(rows.data), GROUP), padded(rows.d)
-    factors = Factors(np.zeros((count, width), np.float32), np.empty(count, np.float32), np.zeros(width, np.float32))
+    offsets, terms, centre = np.zeros((count, width), "f"), np.empty(count, "f"), np.zeros(width, "f")
     panel, wide = new_panel(SLICE, rows.d, np.float32), aligned_empty((SLICE, width), np.float64)
-    assign(rows, kind, allow, factors, queries, panel, wide, answer)
+    assign(rows, kind, allow, Factors(offsets, terms, centre, panel, wide), queries, answer)
 
 
 @inlined
@@ -63,24 +65,12 @@ def _fill_factors(rows: Rows, kind: int, factors: Factors) -> float:
 
 
 @kernel
-def assign(
-    rows: Rows,
-    kind: int,
-    allow: Allowances,
-    factors: Factors,
-    queries: FloatMatrix,
-    panel: FloatMatrix,
-    wide: DoubleMatrix,
-    answer: Answer,
-) -> None:
-    """`factors`, `panel` and `wide` are scratch. If float32 cannot bound the rows, every query is left undecided."""
-    largest = _fill_factors(rows, kind, factors)
+def assign(rows: Rows, kind: int, allow: Allowances, factors: Factors, queries: FloatMatrix, answer: Answer) -> None:
+    """If float32 cannot bound the rows, every query is left undecided."""
+    largest, panel, wide = _fill_factors(rows, kind, factors), factors.panel, factors.wide
     margin = allow.product * largest + allow.underflow if largest < LARGEST_SQUARE else np.inf
-    squares, leads, winners = (
-        views.on_stack(SLICE, np.float32),
-        views.on_stack(SLICE, np.float32),
-        views.on_stack(SLICE, np.float32),
-    )
+    squares, leads = views.on_stack(SLICE, np.float32), views.on_stack(SLICE, np.float32)
+    winners = views.on_stack(SLICE, np.float32)
     for start in range(0, len(queries), SLICE):
         first = min(start, len(queries) - SLICE)  # the last slice overlaps the one before
         _pack_queries(queries[first:], factors.centre, panel, squares)
@@ -101,9 +91,7 @@ def assign(
                 simd.store(wide[i], j, simd.convert(load_some(queries[first + i], j, rows.d - j), np.float64))
         for i in range(SLICE):
             row = min(int(winners[i]), len(rows.data) - 1)
-            exact = (
-                common_score(rows, L2, wide[i], row) if kind == L2 else common_score(rows, INNER_PRODUCT, wide[i], row)
-            )
+            exact = common_score(rows, L2 if kind == L2 else INNER_PRODUCT, wide[i], row)
             answer.ids[first + i, 0] = row if leads[i] > 0 and squares[i] < LARGEST_SQUARE else UNDECIDED
             if len(answer.rounded):
                 answer.rounded[first + i, 0] = sign_of(kind) * exact

@@ -6,28 +6,19 @@ import numpy as np
 
 from ..arguments import Doubles, Longs, Struct, UnsignedShorts
 from ..distance import VISIT, is_unlimited
-from ..format import STRIP
 from ..language import inlined, padded, subroutine
 from ..metrics import is_euclidean
 from ..rows import prefetch_floats
 from ..scoring import must_stop
+from ..segments import STRIP
 from ..stages.collecting import READ, REFINED, count_work
 from ..stages.columns import StripScratch, filter_by_columns, new_strip_scratch, prefetch_first_pass
 from ..stages.routing import task_count
 from ..stages.sorting import room_to_sort, sort_answer
 from ..tuning import Tuning
+from . import visiting
 from .team import Team, next_task
-from .visiting import (
-    LayoutSizes,
-    SegmentScan,
-    begin_visit,
-    finish_visit,
-    list_survivors,
-    needs_seeds,
-    prefetch_survivors,
-    seed,
-    visit_copies,
-)
+from .visiting import LayoutSizes, SegmentScan
 
 
 class ColumnsScratch(Struct):
@@ -58,10 +49,10 @@ def order_columns(scores: np.ndarray, places: np.ndarray, order: np.ndarray, scr
 
 
 @subroutine
-def scan_by_columns(scan: SegmentScan, tuning: Tuning, team: Team, scratch: ColumnsScratch) -> None:
+def scan_by_columns(scan: SegmentScan, team: Team, scratch: ColumnsScratch) -> None:
     """Make this thread's visits of a round."""
     segment, geometry, round_, strips = scan.segment, scan.geometry, scan.queries.round, scratch.strips
-    visit, masks = scratch.visits[0], strips.masks
+    visit, masks, tuning = scratch.visits[0], strips.masks, scan.problem.tuning
     current, read, refined = next_task(team), 0, 0
     while current < task_count(round_) and not must_stop(scan.problem):
         task, current = round_.tasks[current], next_task(team)
@@ -69,24 +60,24 @@ def scan_by_columns(scan: SegmentScan, tuning: Tuning, team: Team, scratch: Colu
         for place in range(task.start, task.stop):
             query: Any = np.int64(round_.visitors[place])
             if segment.blocks[number].is_copies:
-                visit_copies(scan, number, query)
+                visiting.visit_copies(scan, number, query)
                 continue
-            if must_stop(scan.problem) or not begin_visit(scan, number, query, visit):
+            if must_stop(scan.problem) or not visiting.begin_visit(scan, number, query, visit):
                 continue
-            point, order = scan.queries.points[query], scan.queries.orders[query]
-            if needs_seeds(scan, number, query):
-                read += filter_by_columns(segment, geometry, number, visit, point, order, True, tuning, strips)
-                seed(scan, number, visit, strips.keys, masks, scratch.survivors)
+            given, order = visiting.visit_of(scan, number, visit), scan.queries.orders[query]
+            if visiting.needs_seeds(scan, number, query):
+                read += filter_by_columns(given, order, True, tuning, strips)
+                visiting.seed(scan, number, visit, strips.keys, masks, scratch.survivors)
             if _can_separate(geometry.kind, segment.blocks[number], visit, tuning):
-                read += filter_by_columns(segment, geometry, number, visit, point, order, False, tuning, strips)
+                read += filter_by_columns(given, order, False, tuning, strips)
             else:
                 for i in range(len(masks)):
                     masks[i] = -1
-            count = list_survivors(scan, number, query, masks, scratch.survivors)
-            prefetch_survivors(segment, number, scratch.survivors[:count])
+            count = visiting.list_survivors(scan, number, query, masks, scratch.survivors)
+            visiting.prefetch_survivors(segment, number, scratch.survivors[:count])
             if place + 1 == task.stop and current < task_count(round_):
                 _prefetch_task(scan, round_.tasks[current], tuning)
-            finish_visit(scan, number, visit, scratch.survivors[:count], count)
+            visiting.finish_visit(scan, number, visit, scratch.survivors[:count], count)
             refined += count
     count_work(scan.collector, READ, read)
     count_work(scan.collector, REFINED, refined)

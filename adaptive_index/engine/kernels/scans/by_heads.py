@@ -6,38 +6,19 @@ import numpy as np
 
 from ..arguments import Longs, Struct, UnsignedShorts
 from ..distance import VISIT
-from ..format import CHUNK
 from ..language import inlined, subroutine
 from ..rows import prefetch_floats
 from ..scoring import must_stop
+from ..segments import CHUNK
+from ..stages import heads
 from ..stages.collecting import READ, REFINED, count_work
-from ..stages.heads import (
-    MOST_ESTIMATED,
-    Head,
-    HeadQueries,
-    code_visitor,
-    estimate_by_head,
-    filter_by_head,
-    new_head,
-    new_head_queries,
-)
+from ..stages.heads import MOST_ESTIMATED, Head, HeadQueries
 from ..stages.routing import task_count
 from ..stages.widths import HeadWidths, is_trusted, later_share, learn_width, sort_by_class, width_class, width_for
-from ..tuning import GROUP, Tuning
+from ..tuning import GROUP
+from . import visiting
 from .team import Team, next_task
-from .visiting import (
-    LayoutSizes,
-    SegmentScan,
-    begin_visit,
-    finish_visit,
-    first_slot_of,
-    list_survivors,
-    needs_seeds,
-    prefetch_survivors,
-    seed,
-    update_radius,
-    visit_copies,
-)
+from .visiting import LayoutSizes, SegmentScan
 
 _LISTED = 8 * GROUP  # members whose survivors are listed together, so that prefetching runs on from one to the next
 
@@ -55,8 +36,8 @@ class HeadsScratch(Struct):
 
 def new_heads_scratch(queries: int, sizes: LayoutSizes) -> HeadsScratch:
     return HeadsScratch(
-        head=new_head(sizes.width),
-        members=new_head_queries(queries, sizes.block_rows, sizes.width),
+        head=heads.new_head(sizes.width),
+        members=heads.new_head_queries(queries, sizes.block_rows, sizes.width),
         visits=np.empty(queries, VISIT),
         sequence=np.empty(queries, np.int64),
         classes=np.empty(queries // GROUP + 1, np.int64),
@@ -67,9 +48,7 @@ def new_heads_scratch(queries: int, sizes: LayoutSizes) -> HeadsScratch:
 
 
 @subroutine
-def scan_by_heads(
-    scan: SegmentScan, only_seeds: bool, learnt: HeadWidths, tuning: Tuning, team: Team, scratch: HeadsScratch
-) -> None:
+def scan_by_heads(scan: SegmentScan, only_seeds: bool, learnt: HeadWidths, team: Team, scratch: HeadsScratch) -> None:
     """Make this thread's visits of a round, or with `only_seeds` just give their queries a threshold."""
     round_ = scan.queries.round
     while not must_stop(scan.problem):
@@ -83,9 +62,9 @@ def scan_by_heads(
             query = np.int64(visitors[i])
             prefetch_floats(scan.queries.centred[visitors[min(i + 2, len(visitors) - 1)]], scan.geometry.d)
             if not block.is_copies:
-                count += begin_visit(scan, number, query, scratch.visits[count])
+                count += visiting.begin_visit(scan, number, query, scratch.visits[count])
             elif not only_seeds:
-                visit_copies(scan, number, query)
+                visiting.visit_copies(scan, number, query)
         _seed_visitors(scan, number, count, scratch)
         sort_by_class(scratch.visits[:count], block, scratch.sequence)
         first = 0
@@ -95,7 +74,7 @@ def scan_by_heads(
             _filter_members(scan, number, sequence, scratch)
             for start in range(0, members, _LISTED):
                 _finish_members(scan, number, sequence, start, scratch)
-            _learn_widths(scan, number, sequence, learnt, tuning, scratch)
+            _learn_widths(scan, number, sequence, learnt, scratch)
 
 
 @inlined
@@ -105,15 +84,15 @@ def _seed_visitors(scan: SegmentScan, number: int, count: int, scratch: HeadsScr
     waiting, width = 0, min(max(geometry.width // 8 & -CHUNK, 2 * CHUNK), geometry.width)
     for i in range(count):
         scratch.sequence[waiting] = i
-        waiting += needs_seeds(scan, number, visits[i].query)
+        waiting += visiting.needs_seeds(scan, number, visits[i].query)
     for first in range(0, waiting, MOST_ESTIMATED):
         some = scratch.sequence[first : min(first + MOST_ESTIMATED, waiting)]
         for member in range(len(some)):
             visit, members.widths[member // GROUP] = visits[some[member]], width
-            code_visitor(segment, geometry, number, visit, scan.queries.points[visit.query], member, members)
-        estimate_by_head(segment, geometry, number, len(some), scratch.head, members)
+            heads.code_visitor(visiting.visit_of(scan, number, visit), member, members)
+        heads.estimate_by_head(segment, geometry, number, len(some), scratch.head, members)
         for member in range(len(some)):
-            seed(scan, number, visits[some[member]], members.keys[member], members.masks[0], scratch.survivors)
+            visiting.seed(scan, number, visits[some[member]], members.keys[member], members.masks[0], scratch.survivors)
     if waiting:
         count_work(scan.collector, READ, waiting * width * segment.blocks[number].rows)
 
@@ -140,10 +119,10 @@ def _filter_members(scan: SegmentScan, number: int, sequence: np.ndarray, scratc
     for member in range(count):
         visit, width = visits[sequence[member]], members.widths[member // GROUP]
         prefetch_floats(points[visits[sequence[min(member + 2, count - 1)]].query], width)
-        code_visitor(segment, geometry, number, visit, points[visit.query], member, members)
-        first_row = min(first_row, max(first_slot_of(scan, visit.query) - block.first_slot, 0))
+        heads.code_visitor(visiting.visit_of(scan, number, visit), member, members)
+        first_row = min(first_row, max(visiting.first_slot_of(scan, visit.query) - block.first_slot, 0))
         columns += width
-    filter_by_head(segment, geometry, number, first_row, count, scratch.head, members)
+    heads.filter_by_head(segment, geometry, number, first_row, count, scratch.head, members)
     count_work(scan.collector, READ, columns * (block.rows - first_row))
 
 
@@ -153,22 +132,22 @@ def _finish_members(scan: SegmentScan, number: int, sequence: np.ndarray, first:
     ends, visits, some = scratch.ends, scratch.visits, sequence[first : first + _LISTED]
     for i in range(len(some)):
         masks, listed = scratch.members.masks[first + i], scratch.survivors[ends[i] :]
-        ends[i + 1] = ends[i] + list_survivors(scan, number, visits[some[i]].query, masks, listed)
+        ends[i + 1] = ends[i] + visiting.list_survivors(scan, number, visits[some[i]].query, masks, listed)
     survivors = scratch.survivors[: ends[len(some)]]
     count_work(scan.collector, REFINED, len(survivors))
-    prefetch_survivors(scan.segment, number, survivors)
+    visiting.prefetch_survivors(scan.segment, number, survivors)
     for i in range(len(some)):
         if i + 1 < len(some) and ends[i + 2] > ends[i + 1]:
             prefetch_floats(scan.queries.points[visits[some[i + 1]].query], scan.geometry.width)
         visit, own, rejected = visits[some[i]], ends[i + 1] - ends[i], 0
-        if own and not must_stop(scan.problem) and update_radius(scan, visit):
-            rejected = finish_visit(scan, number, visit, survivors[ends[i] :], own)
+        if own and not must_stop(scan.problem) and visiting.update_radius(scan, visit):
+            rejected = visiting.finish_visit(scan, number, visit, survivors[ends[i] :], own)
         scratch.rejected[first + i] = rejected
 
 
 @inlined
 def _learn_widths(
-    scan: SegmentScan, number: int, sequence: np.ndarray, learnt: HeadWidths, tuning: Tuning, scratch: HeadsScratch
+    scan: SegmentScan, number: int, sequence: np.ndarray, learnt: HeadWidths, scratch: HeadsScratch
 ) -> None:
     """Learn once from all the groups of each class."""
     block, first = scan.segment.blocks[number], 0
@@ -179,5 +158,5 @@ def _learn_widths(
             rejected, count = rejected + scratch.rejected[first + count], count + 1
         later = later_share(scan.queries.points[visit.query], scan.segment.rotated_centres[number], visit, width)
         share, groups = rejected / (count * block.rows), (count + GROUP - 1) // GROUP
-        learn_width(learnt, its_class, groups, width, scan.geometry.width, share, later, tuning)
+        learn_width(learnt, its_class, groups, width, scan.geometry.width, share, later, scan.problem.tuning)
         first += count

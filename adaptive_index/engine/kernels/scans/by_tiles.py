@@ -5,46 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..allowances import Allowances
-from ..arguments import Absent, Bools, FloatMatrix, Longs, Struct, aligned_zeros
-from ..language import inlined, padded, subroutine
+from ..arguments import Absent, Longs, Struct
+from ..language import inlined, subroutine
 from ..rows import Span, row_at
 from ..scoring import Problem, must_stop
 from ..selecting import list_bits
-from ..stages.bounded_tile import (
-    LARGEST_TILE,
-    BoundedTile,
-    QueryScale,
-    mark_likeliest,
-    mark_within,
-    new_bounded_tile,
-    pick_marked,
-    unmark_picked,
-)
-from ..stages.centring import CentredQueries, centre_queries, choose_centres, new_centred_queries
-from ..stages.collecting import (
-    READ,
-    VERIFIED,
-    Candidates,
-    Collector,
-    count_work,
-    is_answered,
-    new_candidates,
-    rows_for_threshold,
-    threshold_of,
-    thresholds_are_final,
-)
-from ..stages.rounding import (
-    RoundedQueries,
-    RoundedTile,
-    bound_by_bytes,
-    new_rounded_queries,
-    new_rounded_tile,
-    round_queries,
-    round_tile,
-    rounded_scale,
-)
-from ..stages.sums import QUERIES_AT_ONCE, ROWS_AT_ONCE, NarrowedQueries, bound_by_sums, sums_scale
+from ..stages import bounded_tile, collecting
+from ..stages.bounded_tile import LARGEST_TILE, BoundedTile, QueryScale
+from ..stages.collecting import READ, VERIFIED, Candidates, Collector, threshold_of
+from ..stages.rounding import RoundedQueries, RoundedTile, bound_by_bytes, new_rounded_tile, round_tile, rounded_scale
+from ..stages.sums import QUERIES_AT_ONCE, NarrowedQueries, bound_by_sums, sums_scale
 from ..stages.verifying import verify
 from ..tuning import GROUP
 from .delivering import deliver
@@ -54,23 +24,23 @@ _GOLDEN_SHARE = 0.618  # steps of this share of the way round spread most evenly
 _SUMMED_BYTES = 2**18  # of rows, which stay in the second-level cache while all queries pass
 
 
-class Product(Struct):
-    """The queries of a scan in bytes, which its threads share."""
-
-    centred: CentredQueries
-    rounded: RoundedQueries
-    need_sums: Bools  # for each member: bytes have proved too coarse, so its survivors are summed
-
-
 class TileScratch(Struct):
     candidates: Candidates
     summed: BoundedTile
-    widened: FloatMatrix
     # For a scan in bytes
     rounded: RoundedTile | Absent
-    multiplied: BoundedTile | Absent
     survivors: Longs  # of one query
     unfiltered: Longs  # the queries for which most rows of the tile survive
+
+
+class TileScan(NamedTuple):
+    """One thread's part in a plain scan."""
+
+    problem: Problem
+    collector: Collector
+    narrowed: NarrowedQueries
+    rounded: RoundedQueries
+    scratch: TileScratch
 
 
 class Tiling(NamedTuple):
@@ -81,184 +51,125 @@ class Tiling(NamedTuple):
     stride: int
 
 
-def new_product(queries: int, d: int) -> Product:
-    return Product(new_centred_queries(queries, d), new_rounded_queries(queries, d), np.empty(queries, np.bool_))
-
-
 def new_tile_scratch(queries: int, d: int, multiplies: bool) -> TileScratch:
-    return TileScratch(
-        candidates=new_candidates(),
-        summed=new_bounded_tile(4),
-        widened=aligned_zeros((ROWS_AT_ONCE, padded(d)), np.float32),
-        rounded=new_rounded_tile(d) if multiplies else None,
-        multiplied=new_bounded_tile(GROUP) if multiplies else None,
-        survivors=np.empty(LARGEST_TILE, np.int64),
-        unfiltered=np.empty(queries, np.int64),
-    )
-
-
-@subroutine
-def begin_product(problem: Problem, members: np.ndarray, span: Span, allow: Allowances, product: Product) -> None:
-    choose_centres(problem, members, span, product.centred)
-    centre_queries(problem, members, allow, product.centred)
-    round_queries(product.centred, len(members), problem.rows.d, product.rounded)
-    for member in range(len(members)):
-        product.need_sums[member] = False
+    lists, rounded = np.empty((2, max(LARGEST_TILE, queries)), np.int64), new_rounded_tile(d) if multiplies else None
+    return TileScratch(collecting.new_candidates(), bounded_tile.new_bounded_tile(4, d), rounded, *lists)
 
 
 @inlined
-def tiling_of(
-    problem: Problem, collector: Collector, queries: int, rows: int, in_bytes: bool, threads: int, scratch: TileScratch
-) -> Tiling:
-    most = scratch.rounded.most_rows if in_bytes else _rows_summed(problem) if queries > 1 else LARGEST_TILE
+def tiling_of(scan: TileScan, queries: int, rows: int, in_bytes: bool, threads: int) -> Tiling:
+    most = scan.scratch.rounded.most_rows if in_bytes else _rows_summed(scan.problem, queries)
     size = min(most, (rows + 64 * threads - 1) // (64 * threads) * 64)
     tasks = (rows + size - 1) // size
     # A few queries read faster in order, and the hits of a range then need no sorting.
-    stride = max(int(_GOLDEN_SHARE * tasks), 1) if in_bytes and not thresholds_are_final(collector) else 1
+    is_spread = in_bytes and not collecting.thresholds_are_final(scan.collector)
+    stride = max(int(_GOLDEN_SHARE * tasks), 1) if is_spread else 1
     while math.gcd(stride, tasks) > 1:
         stride += 1
     return Tiling(tasks, size, stride)
 
 
 @inlined
-def _rows_summed(problem: Problem) -> int:
-    return min(_SUMMED_BYTES // problem.rows.data.shape[1] + 64 & -64, LARGEST_TILE)
+def _rows_summed(problem: Problem, queries: int) -> int:
+    return min(_SUMMED_BYTES // problem.rows.data.shape[1] + 64 & -64, LARGEST_TILE) if queries > 1 else LARGEST_TILE
 
 
 @subroutine
-def scan_by_tiles(
-    problem: Problem,
-    collector: Collector,
-    members: np.ndarray,
-    span: Span,
-    tiling: Tiling,
-    in_bytes: bool,
-    allow: Allowances,
-    narrowed: NarrowedQueries,
-    product: Product,
-    team: Team,
-    scratch: TileScratch,
-) -> None:
+def scan_by_tiles(scan: TileScan, members: np.ndarray, span: Span, tiling: Tiling, in_bytes: bool, team: Team) -> None:
     """Deliver each row of this thread's tasks that can be in the answer of one of the members, which ascend."""
     read = failures = 0
-    while not must_stop(problem):
+    while not must_stop(scan.problem):
         task = next_task(team)
         if task >= tiling.tasks:
             break
         start = span.start + task * tiling.stride % tiling.tasks * tiling.rows
         stop, left = min(start + tiling.rows, span.stop), members
         if in_bytes and failures < 2:
-            tile = Span(start, stop, span.ids)
-            left = scratch.unfiltered[: _multiply(problem, collector, members, tile, allow, narrowed, product, scratch)]
+            left = scan.scratch.unfiltered[: _multiply(scan, members, Span(start, stop, span.ids))]
             failures = failures + 1 if 4 * len(left) > 3 * len(members) else 0
-        step = _rows_summed(problem) if len(left) > 1 else LARGEST_TILE
+        step = _rows_summed(scan.problem, len(left))
         for first in range(start, stop, step):
-            _sum(problem, collector, left, Span(first, min(first + step, stop), span.ids), allow, narrowed, scratch)
-        read += len(members) * (stop - start) * problem.rows.d
-    count_work(collector, READ, read)
+            _sum(scan, left, Span(first, min(first + step, stop), span.ids))
+        read += len(members) * (stop - start) * scan.problem.rows.d
+    collecting.count_work(scan.collector, READ, read)
 
 
 @inlined
-def _multiply(
-    problem: Problem,
-    collector: Collector,
-    members: np.ndarray,
-    span: Span,
-    allow: Allowances,
-    narrowed: NarrowedQueries,
-    product: Product,
-    scratch: TileScratch,
-) -> int:
+def _multiply(scan: TileScan, members: np.ndarray, span: Span) -> int:
     """Serve the members through bytes. List those for which most rows survive as unfiltered, and return how many."""
-    rows, centred, tile, size = problem.rows, product.centred, scratch.multiplied, span.stop - span.start
-    extremes, unfiltered = round_tile(rows, problem.scoring.kind, span, centred, allow, scratch.rounded, tile), 0
+    problem, collector, _, queries, scratch = scan
+    tile, size, is_coarse, unfiltered = scratch.rounded.bounds, span.stop - span.start, queries.are_coarse, 0
+    round_tile(problem, span, queries.centred, scratch.rounded)
     for first in range(0, len(members), GROUP):
-        if not is_answered(collector, members[first]):
+        if not collecting.is_answered(collector, members[first]):
             break
-        count = min(GROUP, len(members) - first)
-        bound_by_bytes(scratch.rounded, size, extremes, centred, product.rounded, first, count, rows.d, allow, tile)
-        for member in range(first, first + count):
-            query, scale = members[member], rounded_scale(centred, product.rounded, member, extremes, allow)
-            marked = mark_within(tile, member - first, size, scale, threshold_of(collector, query))
+        group = range(first, min(first + GROUP, len(members)))
+        bound_by_bytes(problem, scratch.rounded, size, queries, group)
+        for member in group:
+            query, scale = members[member], rounded_scale(queries, member, scratch.rounded, problem.allow)
+            marked = bounded_tile.mark_within(tile, member - first, size, scale, threshold_of(collector, query))
             if marked == 0:
                 continue
-            if product.need_sums[member] and 3 * marked > size:
+            if is_coarse[member] and 3 * marked > size:
                 scratch.unfiltered[unfiltered], unfiltered = query, unfiltered + 1
                 continue
-            if not product.need_sums[member]:
-                marked = _deliver_likeliest(
-                    problem, collector, query, tile, member - first, span, scale, marked, scratch
-                )
-                product.need_sums[member] = marked > 2 * rows_for_threshold(collector) + 32
-            if product.need_sums[member]:
+            if not is_coarse[member]:
+                marked = _deliver_likeliest(scan, query, tile, member - first, span, scale, marked)
+                is_coarse[member] = marked > 2 * collecting.rows_for_threshold(collector) + 32
+            if is_coarse[member]:
                 survivors = scratch.survivors[: list_bits(tile.marked, size, scratch.survivors)]
                 for i in range(len(survivors)):
                     survivors[i] = row_at(span, survivors[i])
-                alone = members[member : member + 1]
-                _sum(problem, collector, alone, Span(0, len(survivors), survivors), allow, narrowed, scratch)
+                _sum(scan, members[member : member + 1], Span(0, len(survivors), survivors))
             elif marked:
-                picked = pick_marked(tile, member - first, span, scale, scratch.candidates)
-                product.need_sums[member] = deliver(problem, collector, query, scratch.candidates, picked) > 0
+                is_coarse[member] = _deliver_marked(scan, query, tile, member - first, span, scale) > 0
     return unfiltered
 
 
 @subroutine
-def _sum(
-    problem: Problem,
-    collector: Collector,
-    members: np.ndarray,
-    span: Span,
-    allow: Allowances,
-    narrowed: NarrowedQueries,
-    scratch: TileScratch,
-) -> None:
-    rows, kind, tile, candidates = problem.rows, problem.scoring.kind, scratch.summed, scratch.candidates
-    size, is_first = span.stop - span.start, True
+def _sum(scan: TileScan, members: np.ndarray, span: Span) -> None:
+    (problem, collector, narrowed, _, scratch), is_first = scan, True
+    tile, size = scratch.summed, span.stop - span.start
     for first in range(0, len(members), QUERIES_AT_ONCE):
         some, is_bounded = members[first : first + QUERIES_AT_ONCE], False
-        if must_stop(problem) or not is_answered(collector, some[0]):
+        if must_stop(problem) or not collecting.is_answered(collector, some[0]):
             return
         for i in range(len(some)):
-            query = some[i]
-            if np.isnan(narrowed.lengths[query]):
-                _score_all(problem, collector, query, span, candidates)
+            if np.isnan(narrowed.lengths[some[i]]):
+                _score_all(problem, collector, some[i], span, scan.scratch.candidates)
                 continue
             if not is_bounded:
-                bound_by_sums(rows, kind, span, narrowed, some, is_first, allow, scratch.widened, tile)
+                bound_by_sums(problem, span, narrowed, some, is_first, tile)
                 is_bounded, is_first = True, False
-            scale = sums_scale(kind, rows.d, narrowed, query, allow)
-            marked = mark_within(tile, i, size, scale, threshold_of(collector, query))
-            if marked and _deliver_likeliest(problem, collector, query, tile, i, span, scale, marked, scratch):
-                deliver(problem, collector, query, candidates, pick_marked(tile, i, span, scale, candidates))
+            scale = sums_scale(problem, narrowed, some[i])
+            marked = bounded_tile.mark_within(tile, i, size, scale, threshold_of(collector, some[i]))
+            if marked and _deliver_likeliest(scan, some[i], tile, i, span, scale, marked):
+                _deliver_marked(scan, some[i], tile, i, span, scale)
+
+
+@inlined
+def _deliver_marked(scan: TileScan, query: int, tile: BoundedTile, member: int, span: Span, scale: QueryScale) -> int:
+    count = bounded_tile.pick_marked(tile, member, span, scale, scan.scratch.candidates)
+    return deliver(scan.problem, scan.collector, query, scan.scratch.candidates, count)
 
 
 @subroutine
 def _deliver_likeliest(
-    problem: Problem,
-    collector: Collector,
-    query: int,
-    tile: BoundedTile,
-    member: int,
-    span: Span,
-    scale: QueryScale,
-    marked: int,
-    scratch: TileScratch,
+    scan: TileScan, query: int, tile: BoundedTile, member: int, span: Span, scale: QueryScale, marked: int
 ) -> int:
     """If many rows are marked, lower the threshold by the likeliest. Return how many stay marked."""
-    size, wanted = span.stop - span.start, rows_for_threshold(collector)
+    size, wanted = span.stop - span.start, collecting.rows_for_threshold(scan.collector)
     if marked <= 2 * wanted + 8:
         return marked
     for mask in range(len(tile.picked)):
         tile.picked[mask] = 0
     while True:
-        mark_likeliest(tile, member, size, wanted)
-        unmark_picked(tile, size)
-        deliver(
-            problem, collector, query, scratch.candidates, pick_marked(tile, member, span, scale, scratch.candidates)
-        )
-        mark_within(tile, member, size, scale, threshold_of(collector, query))
-        marked, wanted = unmark_picked(tile, size), 4 * wanted
-        if threshold_of(collector, query) < np.inf or marked <= wanted:
+        bounded_tile.mark_likeliest(tile, member, size, wanted)
+        bounded_tile.unmark_picked(tile, size)
+        _deliver_marked(scan, query, tile, member, span, scale)
+        bounded_tile.mark_within(tile, member, size, scale, threshold_of(scan.collector, query))
+        marked, wanted = bounded_tile.unmark_picked(tile, size), 4 * wanted
+        if threshold_of(scan.collector, query) < np.inf or marked <= wanted:
             return marked
 
 
@@ -268,5 +179,5 @@ def _score_all(problem: Problem, collector: Collector, query: int, span: Span, c
     for place in range(count):
         candidates.rows[place] = row_at(span, place)
     verify(problem, query, candidates.rows[:count], candidates.lows, candidates.highs)
-    count_work(collector, VERIFIED, count)
+    collecting.count_work(collector, VERIFIED, count)
     deliver(problem, collector, query, candidates, count)

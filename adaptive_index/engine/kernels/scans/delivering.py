@@ -8,20 +8,8 @@ from ..arguments import DoubleMatrix, FloatMatrix, LongMatrix
 from ..language import atomics, inlined, subroutine, views
 from ..metrics import sign_of
 from ..scoring import Problem
-from ..stages.collecting import (
-    VERIFIED,
-    Candidates,
-    Collector,
-    choose,
-    choose_likeliest,
-    collect,
-    count_work,
-    is_crowded,
-    keep_admitted,
-    lock,
-    settle,
-    tighten,
-)
+from ..stages import collecting
+from ..stages.collecting import VERIFIED, Candidates, Collector
 from ..stages.sorting import sort_answer, sort_into_windows
 from ..stages.verifying import verify
 
@@ -48,14 +36,14 @@ def _verify_chosen(problem: Problem, collector: Collector, query: int, count: in
 @subroutine
 def deliver(problem: Problem, collector: Collector, query: int, candidates: Candidates, count: int) -> int:
     """Hand a query's candidates to the collector. Return about how many were verified in vain, to make room."""
-    count, taken, wasted = keep_admitted(collector, query, candidates, count), 0, 0
-    lock(collector.found.locks, query)
+    count, taken, wasted = collecting.keep_admitted(collector, query, candidates, count), 0, 0
+    collecting.lock(collector.found.locks, query)
     while taken < count:
-        taken = collect(collector, query, candidates, taken, count)
-        if is_crowded(collector, query):
-            verified = _verify_chosen(problem, collector, query, choose(collector, query, np.inf))
-            wasted += max(verified - 2 * settle(collector, query), 0)
-            count_work(collector, VERIFIED, verified)
+        taken = collecting.collect(collector, query, candidates, taken, count)
+        if collecting.is_crowded(collector, query):
+            verified = _verify_chosen(problem, collector, query, collecting.choose(collector, query, np.inf))
+            wasted += max(verified - 2 * collecting.settle(collector, query), 0)
+            collecting.count_work(collector, VERIFIED, verified)
     atomics.unlock(collector.found.locks, query)
     return wasted
 
@@ -63,21 +51,22 @@ def deliver(problem: Problem, collector: Collector, query: int, candidates: Cand
 @subroutine
 def choose_by_window(collector: Collector, query: int, shift: int, windows: int) -> None:
     """Choose the candidates that will most likely need verifying, and sort them into windows of 2^shift rows."""
-    found, count, starts = collector.found, choose_likeliest(collector, query), views.on_stack(MOST_WINDOWS, np.int64)
+    found, count = collector.found, collecting.choose_likeliest(collector, query)
+    starts = views.on_stack(MOST_WINDOWS, np.int64)
     # Their bounds are about to be replaced, and so give room for sorting.
     sort_into_windows(found.rows[query], count, shift, starts[:windows], views.viewed_as(found.lows[query], np.int64))
-    count_work(collector, VERIFIED, count)
+    collecting.count_work(collector, VERIFIED, count)
 
 
 @subroutine
 def conclude(problem: Problem, collector: Collector, query: int, answer: Answer) -> int:
     """Verify the candidates that are left, and return how many. Then write the answer, or add a range's last hits."""
     found, reservoir = collector.found, collector.found.reservoirs[query]
-    verified = _verify_chosen(problem, collector, query, choose_likeliest(collector, query))
+    verified = _verify_chosen(problem, collector, query, collecting.choose_likeliest(collector, query))
     if verified < reservoir.count:
-        tighten(collector, query, found.k // 64)
-        verified += _verify_chosen(problem, collector, query, choose(collector, query, np.inf))
-    settle(collector, query)
+        collecting.tighten(collector, query, found.k // 64)
+        verified += _verify_chosen(problem, collector, query, collecting.choose(collector, query, np.inf))
+    collecting.settle(collector, query)
     scores, rows, count, sign = found.lows[query], found.rows[query], reservoir.count, sign_of(problem.scoring.kind)
     start = sort_answer(scores, rows, count)
     for place in range(answer.ids.shape[1]):

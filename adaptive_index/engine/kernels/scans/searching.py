@@ -9,55 +9,29 @@ from ..arguments import Absent, Bools, DoubleMatrix, FloatMatrix, Longs, Struct
 from ..language import LANES, inlined, kernel, simd, subroutine
 from ..rows import Rows, Span, load_doubles, row_at
 from ..scoring import Problem, Scoring, must_stop
+from ..stages import collecting
 from ..stages.centring import take_cluster
-from ..stages.collecting import (
-    READ,
-    REFINED,
-    VERIFIED,
-    Collector,
-    Findings,
-    count_work,
-    forget,
-    start_chunk,
-    start_query,
-    threshold_of,
-    thresholds_are_final,
-)
+from ..stages.collecting import READ, REFINED, VERIFIED, Collector, Findings
 from ..stages.conditions import Conditions, Grouping
+from ..stages.rounding import RoundedQueries, round_queries
 from ..stages.routing import list_tasks
 from ..stages.sums import NarrowedQueries, narrow_query
 from ..stages.verifying import verify_in_row_order
 from ..tuning import Tuning, multiplying_cost, summing_cost
+from . import visiting
 from .by_columns import ColumnsScratch, order_columns, scan_by_columns
 from .by_heads import HeadsScratch, scan_by_heads
-from .by_tiles import Product, TileScratch, Tiling, begin_product, scan_by_tiles, tiling_of
+from .by_tiles import TileScan, TileScratch, Tiling, scan_by_tiles, tiling_of
 from .delivering import MOST_WINDOWS, Answer, choose_by_window, conclude
 from .team import DISMISSED, Team, close_step, dismiss, join_step, leave_step, next_task, open_step, part_of
-from .visiting import (
-    Budget,
-    PreparedRows,
-    PrunedQueries,
-    SegmentScan,
-    VisitScratch,
-    project_queries,
-    route_query,
-    start_pruning,
-)
+from .visiting import Budget, PreparedRows, PrunedQueries, SegmentScan, VisitScratch
 
 _BEGIN, _ROUTE, _SEED, _VISIT, _SCAN, _CHOOSE, _VERIFY, _CONCLUDE = range(8)
 _QUERIES_IN_A_TASK = 24
 
 # What the leader tells its helpers. A step reads only the fields that concern it.
-STEP = np.dtype(
-    [
-        (name, np.int64)
-        for name in (
-            *("name", "tasks"),
-            *("segment", "is_first_round", "quota"),
-            *("first_member", "members", "start", "stop", "is_unindexed", "in_bytes", "tile_rows", "stride"),
-        )
-    ]
-)
+_STEP_FIELDS = "name tasks segment is_first_round quota first members start stop is_unindexed in_bytes tile_rows stride"
+STEP = np.dtype([(name, np.int64) for name in _STEP_FIELDS.split()])
 
 
 class Context(Struct):
@@ -85,7 +59,7 @@ class Chunk(Struct):
     members: Longs  # the queries, in the order in which the plain scan takes them
     team: Team
     steps: Annotated[np.ndarray, STEP, 1]
-    product: Product | Absent
+    rounded: RoundedQueries | Absent
     pruned: PrunedQueries | Absent
 
 
@@ -131,7 +105,7 @@ def project_for_ordering(call: Call, asked: Span, known: FloatMatrix, chunk: Chu
     basis, points = call.layout.basis, chunk.pruned.points
     for query in range(len(known)):
         _widen(call.queries, row_at(asked, query), chunk.queries[query])
-    project_queries(basis, chunk.queries, range(len(known)), chunk.pruned, scratch.visiting.rotating)
+    visiting.project_queries(basis, chunk.queries, range(len(known)), chunk.pruned, scratch.visiting.rotating)
     for query in range(len(known)):
         for column in range(len(basis.places)):
             known[query, column] = points[query, basis.places[column]]
@@ -142,7 +116,8 @@ def search_chunk(
     call: Call, asked: Span, column_scores: FloatMatrix, chunk: Chunk, scratch: Scratch, thread: int
 ) -> int:
     """Answer the queries that are asked. Thread 0 leads, and returns for how many of them pruning was given up."""
-    problem = Problem(call.rows, call.context.scoring, chunk.queries[: asked.stop - asked.start], call.stop)
+    context, queries = call.context, chunk.queries[: asked.stop - asked.start]
+    problem = Problem(call.rows, context.scoring, queries, call.stop, context.allow, context.tuning)
     collector = Collector(chunk.found, call.conditions, scratch.grouping)
     search, turn = _Search(call, asked, column_scores, problem, collector, chunk, scratch), 0
     if thread == 0:
@@ -164,7 +139,7 @@ def search_chunk(
 @inlined
 def _lead(search: _Search) -> int:
     call, count, members, given_up = search.call, len(search.problem.queries), search.chunk.members, 0
-    start_chunk(search.collector, count)
+    collecting.start_chunk(search.collector, count)
     for query in range(count):
         members[query] = query
     if not _share_queries(search, _BEGIN):
@@ -177,10 +152,8 @@ def _lead(search: _Search) -> int:
         first = 0
         while first < count:
             some = count - first
-            if some > call.context.tuning.fewest_in_a_cluster and search.chunk.product:
-                some = take_cluster(
-                    search.problem.queries, members[first:count], search.scratch.cursors, call.context.tuning
-                )
+            if some > call.context.tuning.fewest_in_a_cluster and search.chunk.rounded:
+                some = take_cluster(search.problem, members[first:count], search.scratch.cursors)
             _scan_plainly(search, first, some, call.selected.start, call.selected.stop, False)
             first += some
     if call.course.verifies_by_window and _share_queries(search, _CHOOSE):
@@ -229,14 +202,12 @@ def _scan_plainly(search: _Search, first: int, count: int, start: int, stop: int
     if count == 0 or start >= stop or must_stop(problem):
         return
     job = context.tuning, problem.scoring.kind, problem.rows.d, count, stop - start
-    in_bytes = bool(search.chunk.product) and multiplying_cost(*job) < summing_cost(*job)
-    threads, scratch = search.call.course.threads, search.scratch.tiles
-    tiling = tiling_of(problem, search.collector, count, stop - start, in_bytes, threads, scratch)
-    step.first_member, step.members, step.start, step.stop, step.is_unindexed = first, count, start, stop, is_unindexed
+    in_bytes = bool(search.chunk.rounded) and multiplying_cost(*job) < summing_cost(*job)
+    tiling = tiling_of(_tile_scan(search), count, stop - start, in_bytes, search.call.course.threads)
+    step.first, step.members, step.start, step.stop, step.is_unindexed = first, count, start, stop, is_unindexed
     step.in_bytes, step.tile_rows, step.stride = in_bytes, tiling.rows, tiling.stride
     if in_bytes:
-        members = search.chunk.members[first : first + count]
-        begin_product(problem, members, _span_of(search, step), context.allow, search.chunk.product)
+        round_queries(problem, search.chunk.members[first:][:count], _span_of(search, step), search.chunk.rounded)
     _share(search, _SCAN, tiling.tasks)
 
 
@@ -253,7 +224,7 @@ def _prune(search: _Search) -> int:
     for query in range(count):
         given_up += flags[query]
     if given_up:
-        forget(search.collector, flags)
+        collecting.forget(search.collector, flags)
         first, other = 0, given_up
         for query in range(count):
             members[first if flags[query] else other] = query
@@ -268,7 +239,7 @@ def _prune(search: _Search) -> int:
 def _scan_segment(search: _Search, blocks: int) -> None:
     """Send the queries through the blocks in growing rounds. Small ones tighten the thresholds sooner."""
     tuning, by_heads, lacks = search.call.context.tuning, bool(search.scratch.heads), _lacks_thresholds(search)
-    quota = blocks + 1 if thresholds_are_final(search.collector) else 1 if lacks else 1 + blocks // 8
+    quota = blocks + 1 if collecting.thresholds_are_final(search.collector) else 1 if lacks else 1 + blocks // 8
     # A head is packed in every round, so each should bring enough queries to a block to repay that.
     least = tuning.shared_visits * blocks // len(search.problem.queries) if by_heads else 0
     if by_heads and lacks:
@@ -284,8 +255,8 @@ def _scan_segment(search: _Search, blocks: int) -> None:
 def _lacks_thresholds(search: _Search) -> bool:
     count, lacking = len(search.problem.queries), 0
     for query in range(count):
-        lacking += threshold_of(search.collector, query) == np.inf
-    return 2 * lacking > count and not thresholds_are_final(search.collector)
+        lacking += collecting.threshold_of(search.collector, query) == np.inf
+    return 2 * lacking > count and not collecting.thresholds_are_final(search.collector)
 
 
 @subroutine
@@ -306,36 +277,17 @@ def _make_round(search: _Search, name: int, is_first: bool, quota: int) -> bool:
 @subroutine
 def _work(search: _Search) -> None:
     """Take tasks of the open step until none is left."""
-    call, problem, collector, chunk, scratch = (
-        search.call,
-        search.problem,
-        search.collector,
-        search.chunk,
-        search.scratch,
-    )
-    step, team, tuning = chunk.steps[0], chunk.team, call.context.tuning
+    problem, chunk, scratch = search.problem, search.chunk, search.scratch
+    step, team = chunk.steps[0], chunk.team
     if step.name == _SCAN:
-        members, span = chunk.members[step.first_member :][: step.members], _span_of(search, step)
-        tiling, in_bytes, allow = Tiling(step.tasks, step.tile_rows, step.stride), step.in_bytes > 0, call.context.allow
-        scan_by_tiles(
-            problem,
-            collector,
-            members,
-            span,
-            tiling,
-            in_bytes,
-            allow,
-            chunk.narrowed,
-            chunk.product,
-            team,
-            scratch.tiles,
-        )
+        members, tiling = chunk.members[step.first :][: step.members], Tiling(step.tasks, step.tile_rows, step.stride)
+        scan_by_tiles(_tile_scan(search), members, _span_of(search, step), tiling, step.in_bytes > 0, team)
     elif step.name in (_SEED, _VISIT):
         scan = _segment_scan(search, step)
         if scratch.heads:
-            scan_by_heads(scan, step.name == _SEED, call.layout.head_widths, tuning, team, scratch.heads)
+            scan_by_heads(scan, step.name == _SEED, search.call.layout.head_widths, team, scratch.heads)
         else:
-            scan_by_columns(scan, tuning, team, scratch.columns)
+            scan_by_columns(scan, team, scratch.columns)
     elif step.name == _VERIFY:
         _verify_windows(search, step.tasks)
     else:
@@ -354,7 +306,7 @@ def _serve_queries(search: _Search, step: np.record, some: range) -> None:
     elif step.name == _ROUTE:
         scan = _segment_scan(search, step)
         for query in some:
-            route_query(scan, query, step.is_first_round > 0, step.quota)
+            visiting.route_query(scan, query, step.is_first_round > 0, step.quota)
     elif step.name == _CHOOSE:
         shift, windows = _windows(search)
         for query in some:
@@ -363,7 +315,7 @@ def _serve_queries(search: _Search, step: np.record, some: range) -> None:
         for query in some:
             if not must_stop(problem):
                 verified += conclude(problem, collector, query, search.call.answer)
-        count_work(collector, VERIFIED, verified)
+        collecting.count_work(collector, VERIFIED, verified)
 
 
 @inlined
@@ -373,12 +325,13 @@ def _begin(search: _Search, some: range) -> None:
         number = row_at(search.asked, query)
         _widen(call.queries, number, chunk.queries[query])
         narrow_query(call.rows, call.context.scoring.kind, chunk.queries[query], chunk.narrowed, query)
-        start_query(search.collector, query, number, call.threshold)
+        collecting.start_query(search.collector, query, number, call.threshold)
     if call.layout:
         if scratch.heads:
-            project_queries(call.layout.basis, chunk.queries, some, chunk.pruned, scratch.visiting.rotating)
+            visiting.project_queries(call.layout.basis, chunk.queries, some, chunk.pruned, scratch.visiting.rotating)
         for query in some:
-            start_pruning(chunk.pruned, query, row_at(search.asked, query), call.conditions, call.course.budget)
+            number = row_at(search.asked, query)
+            visiting.start_pruning(chunk.pruned, query, number, call.conditions, call.course.budget)
             if not scratch.heads:
                 scores = search.column_scores[min(query, len(search.column_scores) - 1)]
                 order_columns(scores, call.layout.basis.places, chunk.pruned.orders[query], scratch.columns)
@@ -396,19 +349,16 @@ def _span_of(search: _Search, step: np.record) -> Span:
 
 
 @inlined
+def _tile_scan(search: _Search) -> TileScan:
+    return TileScan(search.problem, search.collector, search.chunk.narrowed, search.chunk.rounded, search.scratch.tiles)
+
+
+@inlined
 def _segment_scan(search: _Search, step: np.record) -> SegmentScan:
     layout, number = search.call.layout, step.segment
-    return SegmentScan(
-        search.problem,
-        search.collector,
-        layout.segments[number],
-        layout.geometry,
-        layout.first_rows[number],
-        layout.first_slots[number],
-        search.chunk.pruned,
-        search.call.course.budget,
-        search.scratch.visiting,
-    )
+    placed = layout.segments[number], layout.geometry, layout.first_rows[number], layout.first_slots[number]
+    own = search.chunk.pruned, search.call.course.budget, search.scratch.visiting
+    return SegmentScan(*((search.problem, search.collector) + placed + own))  # noqa: RUF005 (numba takes one star)
 
 
 @inlined

@@ -6,28 +6,16 @@ import numpy as np
 
 from ..arguments import Bools, Doubles, FloatMatrix, Floats, Longs, Struct, aligned_empty, aligned_zeros
 from ..building.projecting import Basis, RotatingScratch, centre_query, new_rotating_scratch, rotate_precisely
-from ..distance import Geometry, open_visit, set_radius
-from ..format import Segment, prefetch_slot
+from ..distance import Geometry, Visit, box_limit, open_visit, set_radius
 from ..language import LANES, inlined, padded, simd, subroutine
 from ..scoring import Problem, score
+from ..segments import Segment, prefetch_slot
 from ..selecting import list_bits, mark_up_to, pad, rough_cutoff
-from ..stages.collecting import (
-    MOST_CANDIDATES,
-    REFINED,
-    VERIFIED,
-    Candidates,
-    Collector,
-    admits,
-    copies_wanted,
-    count_work,
-    new_candidates,
-    offer,
-    rows_for_threshold,
-    threshold_of,
-)
+from ..stages import collecting
+from ..stages.collecting import MOST_CANDIDATES, REFINED, VERIFIED, Collector
 from ..stages.conditions import Conditions, is_flagged
 from ..stages.refining import RefiningScratch, code_for_refining, new_refining_scratch, refine, slots_ahead
-from ..stages.routing import FINISHED, NOT_STARTED, Round, new_round, route
+from ..stages.routing import FINISHED, NOT_STARTED, Round, measure_nearness, new_round, route
 from ..stages.widths import HeadWidths
 from .delivering import deliver
 
@@ -83,7 +71,6 @@ class PrunedQueries(Struct):
 class VisitScratch(Struct):
     rotating: RotatingScratch
     refining: RefiningScratch
-    candidates: Candidates
     nearness: Floats
     spare: Floats
 
@@ -119,7 +106,7 @@ def new_pruned_queries(queries: int, d: int, sizes: LayoutSizes, threads: int) -
 def new_visit_scratch(d: int, sizes: LayoutSizes) -> VisitScratch:
     nearness, spare = aligned_empty(padded(sizes.blocks), np.float32), aligned_empty(4 * MOST_CANDIDATES, np.float32)
     rotating, refining = new_rotating_scratch(d, sizes.width), new_refining_scratch(sizes.width)
-    return VisitScratch(rotating, refining, new_candidates(), nearness, spare)
+    return VisitScratch(rotating, refining, nearness, spare)
 
 
 @subroutine
@@ -145,13 +132,14 @@ def first_slot_of(scan: SegmentScan, query: int) -> int:
 
 @inlined
 def route_query(scan: SegmentScan, query: int, is_first_round: bool, quota: int) -> None:
-    queries, threshold = scan.queries, threshold_of(scan.collector, query)
+    queries, threshold = scan.queries, collecting.threshold_of(scan.collector, query)
+    near = scan.scratch.nearness[: len(scan.segment.query_lengths)]
     if queries.given_up[query] or is_first_round:
         queries.round.reached[query] = FINISHED if queries.given_up[query] else NOT_STARTED
-    point, length, first = queries.points[query], queries.lengths[query], first_slot_of(scan, query)
-    route(
-        scan.segment, scan.geometry, point, length, threshold, first, quota, scan.scratch.nearness, queries.round, query
-    )
+    if queries.round.reached[query] != FINISHED:
+        limit = box_limit(scan.geometry, queries.lengths[query], threshold)
+        measure_nearness(scan.segment, scan.geometry, queries.points[query], limit, first_slot_of(scan, query), near)
+    route(near, quota, queries.round, query)
 
 
 @subroutine
@@ -169,8 +157,13 @@ def begin_visit(scan: SegmentScan, number: int, query: int, visit: np.record) ->
 
 
 @inlined
+def visit_of(scan: SegmentScan, number: int, state: np.record) -> Visit:
+    return Visit(scan.segment, scan.geometry, number, scan.queries.points[state.query], state)
+
+
+@inlined
 def update_radius(scan: SegmentScan, visit: np.record) -> bool:
-    return set_radius(scan.geometry, threshold_of(scan.collector, visit.query), visit)
+    return set_radius(scan.geometry, collecting.threshold_of(scan.collector, visit.query), visit)
 
 
 @subroutine
@@ -198,13 +191,13 @@ def prefetch_survivors(segment: Segment, number: int, survivors: np.ndarray) -> 
 @inlined
 def _seeds_fit(scan: SegmentScan, number: int, query: int, count: int) -> bool:
     most = min(scan.segment.blocks[number].rows // 2, MOST_CANDIDATES)
-    return count <= most and threshold_of(scan.collector, query) == np.inf
+    return count <= most and collecting.threshold_of(scan.collector, query) == np.inf
 
 
 @inlined
 def _first_seeds(scan: SegmentScan) -> int:
     """A filter's keys are rough, so more rows are refined than the collector needs."""
-    return int(1.8 * rows_for_threshold(scan.collector) + 8 / scan.collector.conditions.flagged_share + 0.5)
+    return int(1.8 * collecting.rows_for_threshold(scan.collector) + 8 / scan.collector.conditions.flagged_share + 0.5)
 
 
 @inlined
@@ -217,28 +210,17 @@ def seed(
     scan: SegmentScan, number: int, visit: np.record, keys: np.ndarray, masks: np.ndarray, survivors: np.ndarray
 ) -> None:
     """Give a query a threshold, from the rows with the lowest keys. The visit will find those rows again."""
-    segment, geometry, scratch, query = scan.segment, scan.geometry, scan.scratch, visit.query
+    segment, given, scratch, query = scan.segment, visit_of(scan, number, visit), scan.scratch, visit.query
     rows, wanted = segment.blocks[number].rows, _first_seeds(scan)
     pad(keys, rows)
     while _seeds_fit(scan, number, query, wanted):
         mark_up_to(keys, rows, rough_cutoff(keys, rows, wanted, scratch.spare), masks)
         seeds = survivors[: min(list_survivors(scan, number, query, masks, survivors), MOST_CANDIDATES)]
         prefetch_survivors(segment, number, seeds)
-        coded = code_for_refining(segment, geometry, number, visit, scan.queries.points[query], scratch.refining)
-        count = refine(
-            segment,
-            geometry,
-            number,
-            visit,
-            coded,
-            seeds,
-            len(seeds),
-            scan.first_row,
-            scratch.refining,
-            scratch.candidates,
-        )
-        offer(scan.collector, query, scratch.candidates, count)
-        count_work(scan.collector, REFINED, len(seeds))
+        coded = code_for_refining(given, scratch.refining)
+        count = refine(given, coded, seeds, len(seeds), scan.first_row, scratch.refining)
+        collecting.offer(scan.collector, query, scratch.refining.candidates, count)
+        collecting.count_work(scan.collector, REFINED, len(seeds))
         wanted *= 4
     update_radius(scan, visit)
 
@@ -246,31 +228,20 @@ def seed(
 @subroutine
 def finish_visit(scan: SegmentScan, number: int, visit: np.record, survivors: np.ndarray, count: int) -> int:
     """Refine and deliver the first `count` survivors. Return how many of them were needless."""
-    segment, geometry, scratch, budget, query = scan.segment, scan.geometry, scan.scratch, scan.budget, visit.query
+    given, scratch, budget, query = visit_of(scan, number, visit), scan.scratch, scan.budget, visit.query
     rejected, wasted = count, 0
     if count:
-        coded = code_for_refining(segment, geometry, number, visit, scan.queries.points[query], scratch.refining)
+        coded = code_for_refining(given, scratch.refining)
         for start in range(0, count, _REFINED_AT_ONCE):
             some, size = survivors[start:], min(count - start, _REFINED_AT_ONCE)
-            found = refine(
-                segment,
-                geometry,
-                number,
-                visit,
-                coded,
-                some,
-                size,
-                scan.first_row,
-                scratch.refining,
-                scratch.candidates,
-            )
+            found = refine(given, coded, some, size, scan.first_row, scratch.refining)
             if found:
                 rejected -= found
-                wasted += deliver(scan.problem, scan.collector, query, scratch.candidates, found)
+                wasted += deliver(scan.problem, scan.collector, query, scratch.refining.candidates, found)
                 if not update_radius(scan, visit):
                     break
         spent = rejected * budget.refining + wasted * budget.verifying
-        _charge(scan.queries, query, spent - segment.blocks[number].rows * budget.credit)
+        _charge(scan.queries, query, spent - scan.segment.blocks[number].rows * budget.credit)
     return rejected
 
 
@@ -288,7 +259,7 @@ def _charge(queries: PrunedQueries, query: int, cost: float) -> None:
 @subroutine
 def visit_copies(scan: SegmentScan, number: int, query: int) -> None:
     """Score a block of copies once. Its ids ascend, so only the first can win."""
-    problem, collector, candidates = scan.problem, scan.collector, scan.scratch.candidates
+    problem, collector, candidates = scan.problem, scan.collector, scan.scratch.refining.candidates
     block, shared, found, count = scan.segment.blocks[number], np.nan, 0, 0
     for slot in range(max(block.first_slot, first_slot_of(scan, query)), block.first_slot + block.rows):
         row = scan.first_row + scan.segment.ids[slot]
@@ -296,10 +267,10 @@ def visit_copies(scan: SegmentScan, number: int, query: int) -> None:
             continue
         if np.isnan(shared):
             shared = score(problem.rows, problem.scoring, problem.queries[query], row)
-            count_work(collector, VERIFIED, 1)
-        if not shared <= threshold_of(collector, query) or found == copies_wanted(collector):
+            collecting.count_work(collector, VERIFIED, 1)
+        if not shared <= collecting.threshold_of(collector, query) or found == collecting.copies_wanted(collector):
             break
-        if admits(collector, query, row):
+        if collecting.admits(collector, query, row):
             candidates.lows[count], candidates.highs[count], candidates.rows[count] = shared, shared, row
             found, count = found + 1, count + 1
             if count == MOST_CANDIDATES:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arguments import FloatMatrix, Floats, Longs, Struct, UnsignedShorts, aligned_zeros
 from ..distance import LARGEST_SQUARE
-from ..language import LANES, inlined, simd, subroutine
+from ..language import LANES, inlined, padded, simd, subroutine
 from ..rows import Span, row_at
 from ..selecting import MASK_BITS, list_bits, mark_up_to, mask_count, pad, rough_cutoff
 from .collecting import MOST_CANDIDATES, Candidates
@@ -26,6 +26,7 @@ class BoundedTile(Struct):
     # Scratch
     spare: Floats
     places: UnsignedShorts
+    widened: FloatMatrix  # a few rows as float32
 
 
 class QueryScale(NamedTuple):
@@ -39,10 +40,10 @@ class QueryScale(NamedTuple):
     width_per_step: float
 
 
-def new_bounded_tile(queries: int) -> BoundedTile:
-    widths, steps, spare = aligned_zeros((3, TILE_STRIDE), np.float32)
+def new_bounded_tile(queries: int, d: int) -> BoundedTile:
+    (widths, steps, spare), places = aligned_zeros((3, TILE_STRIDE), np.float32), np.empty(LARGEST_TILE, np.uint16)
     lows, masks = aligned_zeros((queries, TILE_STRIDE), np.float32), np.zeros((2, mask_count(LARGEST_TILE)), np.int64)
-    return BoundedTile(lows, widths, steps, masks[0], masks[1], spare, np.empty(LARGEST_TILE, np.uint16))
+    return BoundedTile(lows, widths, steps, masks[0], masks[1], spare, places, aligned_zeros((4, padded(d)), "f"))
 
 
 @inlined

@@ -4,19 +4,13 @@ from typing import Annotated
 
 import numpy as np
 
-from ..allowances import Allowances
 from ..arguments import DoubleMatrix, Doubles, FloatMatrix, Floats, Struct, aligned_zeros
-from ..distance import (
-    LARGEST_SQUARE,
-    product_query_factor,
-    product_query_terms,
-    product_row_terms,
-)
+from ..distance import LARGEST_SQUARE, product_query_factor, product_query_terms, product_row_terms
 from ..language import LANES, Lanes, inlined, padded, simd, subroutine, views
 from ..metrics import is_similarity
-from ..rows import Rows, Span, doubles_of, floats_of, holds_doubles, load_doubles, load_some, row_at
+from ..rows import Span, doubles_of, floats_of, holds_doubles, load_doubles, load_some, row_at
 from ..scoring import Problem
-from ..tuning import GROUP, Tuning
+from ..tuning import GROUP
 
 _SAMPLE = 27
 
@@ -61,9 +55,8 @@ def _median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 def _mean_of_medians(sample: np.ndarray, start: int) -> Lanes:
     sums = simd.repeat(0.0)
     for i in range(0, 9, 3):
-        sums = sums + _median(
-            simd.load(sample[i], start), simd.load(sample[i + 1], start), simd.load(sample[i + 2], start)
-        )
+        a, b, c = simd.load(sample[i], start), simd.load(sample[i + 1], start), simd.load(sample[i + 2], start)
+        sums = sums + _median(a, b, c)
     return sums * (1 / 3)
 
 
@@ -84,11 +77,12 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @subroutine
-def take_cluster(queries: np.ndarray, members: np.ndarray, spare: np.ndarray, tuning: Tuning) -> int:
+def take_cluster(problem: Problem, members: np.ndarray, spare: np.ndarray) -> int:
     """If many members lie far nearer to the first than the rest do, move them to the front. Return how many go first.
 
     About one centre for all, bytes could not tell the rows of such a cluster apart.
     """
+    queries, tuning = problem.queries, problem.tuning
     squares, leader, mean, near = views.viewed_as(spare, np.float64), queries[members[0]], 0.0, 0
     for i in range(len(members)):
         query = queries[members[i]]
@@ -135,9 +129,9 @@ def choose_centres(problem: Problem, members: np.ndarray, span: Span, centred: C
 
 
 @subroutine
-def centre_queries(problem: Problem, members: np.ndarray, allow: Allowances, centred: CentredQueries) -> None:
-    kind, row_centre = problem.scoring.kind, centred.row_centre
-    centre_length = np.sqrt(_dot(row_centre, row_centre))
+def centre_queries(problem: Problem, members: np.ndarray, centred: CentredQueries) -> None:
+    kind, allow, row_centre = problem.scoring.kind, problem.allow, centred.row_centre
+    length = np.sqrt(_dot(row_centre, row_centre))
     for member in range(len(members)):
         query, target, terms = problem.queries[members[member]], centred.offsets[member], centred.terms[member]
         factor = product_query_factor(kind, _dot(query, query))
@@ -149,9 +143,7 @@ def centre_queries(problem: Problem, members: np.ndarray, allow: Allowances, cen
             squares = simd.multiply_add(offset, offset, squares)
             largest = simd.larger(simd.magnitude(simd.load(target, j)), largest)
         square, along = simd.total(squares), _dot(query, row_centre)
-        terms.slope, terms.intercept, terms.margin = product_query_terms(
-            kind, factor, square, along, centre_length, allow
-        )
+        terms.slope, terms.intercept, terms.margin = product_query_terms(kind, factor, square, along, length, allow)
         terms.length, terms.largest = np.sqrt(square), simd.largest(largest)
         if not square < LARGEST_SQUARE:
             terms.slope, terms.intercept, terms.length, terms.largest = 1.0, np.nan, 0.0, 0.0
@@ -160,13 +152,12 @@ def centre_queries(problem: Problem, members: np.ndarray, allow: Allowances, cen
 
 
 @inlined
-def centre_row(
-    rows: Rows, kind: int, row: int, centred: CentredQueries, allow: Allowances, offset: np.ndarray
-) -> tuple[float, float, float]:
+def centre_row(problem: Problem, row: int, centred: CentredQueries, offset: np.ndarray) -> tuple[float, float, float]:
     """Write a row's padded offset. Return its term, its margin and its largest magnitude.
 
     A row that no product can bound gets an offset of zeros and an infinite margin.
     """
+    rows, kind, allow = problem.rows, problem.scoring.kind, problem.allow
     squares = alongs = largest = simd.repeat(np.float32(0))
     values = offset if holds_doubles(rows) else floats_of(rows, row, 0, offset)
     for j in range(0, rows.d, LANES):

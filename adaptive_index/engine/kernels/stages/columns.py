@@ -7,10 +7,10 @@ cheaper than another pass. Sums saturate, which only lowers the bound.
 import numpy as np
 
 from ..arguments import CACHE_LINE, Floats, Ints, Longs, Struct, UnsignedShorts, aligned_empty
-from ..distance import Geometry
-from ..format import STRIP, Segment, column_start, strips_of, terms_start
+from ..distance import Visit
 from ..language import LANES, Lanes, inlined, lookups, padded, products, simd, subroutine, views
 from ..metrics import is_euclidean
+from ..segments import STRIP, Segment, column_start, strips_of, terms_start
 from ..selecting import mask_count
 from ..tuning import Tuning
 from .tables import CELLS, TABLES_AT_ONCE, Pricing, Tables, choose_pricing, make_tables, new_tables
@@ -113,24 +113,15 @@ def prefetch_first_pass(segment: Segment, number: int, order: np.ndarray, tuning
 
 
 @subroutine
-def filter_by_columns(
-    segment: Segment,
-    geometry: Geometry,
-    number: int,
-    visit: np.record,
-    point: np.ndarray,
-    order: np.ndarray,
-    is_seeding: bool,
-    tuning: Tuning,
-    scratch: StripScratch,
-) -> int:
+def filter_by_columns(visit: Visit, order: np.ndarray, is_seeding: bool, tuning: Tuning, scratch: StripScratch) -> int:
     """Set the scratch's masks, or when seeding its keys. Return how many codes were read."""
+    segment, geometry, number, _, state = visit
     block, columns, tables, active = segment.blocks[number], segment.columns[number], scratch.tables, scratch.active
-    count, width, radius, read = strips_of(block), len(order), visit.radius, 0
+    count, width, radius, read = strips_of(block), len(order), state.radius, 0
     if is_seeding:  # as far as a typical row
         width = min(width, tuning.seeding_columns)
-        radius = np.sqrt((block.mean_square + visit.square) * (1 if is_euclidean(geometry.kind) else width))
-    pricing = choose_pricing(geometry, block, visit, radius, tuning)
+        radius = np.sqrt((block.mean_square + state.square) * (1 if is_euclidean(geometry.kind) else width))
+    pricing = choose_pricing(geometry, block, state, radius, tuning)
     limit, lines, next_lines = pricing.limit, views.on_stack(PASS, np.int64), views.on_stack(PASS, np.int64)
     for strip in range(count):
         active[strip] = strip
@@ -138,9 +129,7 @@ def filter_by_columns(
     for first in range(0, width, PASS):
         if first % TABLES_AT_ONCE == 0:
             _prefetch_columns(columns, order, first + TABLES_AT_ONCE)
-            make_tables(
-                geometry.kind, columns, order[first:], point, visit.block_length, pricing, limit, tuning, tables
-            )
+            make_tables(visit, order[first:], pricing, limit, tuning, tables)
         limit -= simd.total(simd.load(tables.least_entries, first % TABLES_AT_ONCE, PASS))
         if limit < 0 and not is_seeding:
             for mask in range(2 * strips_of(block)):
@@ -149,7 +138,7 @@ def filter_by_columns(
         read += min(PASS, len(order) - first) * (count * STRIP - max((active[count - 1] + 1) * STRIP - block.rows, 0))
         most = _LARGEST_SUM if is_seeding else int(min(limit / pricing.unit, _LARGEST_SUM))
         _locate(segment, block, order, first + PASS if first + PASS < width else first, next_lines)
-        count = _make_pass(segment, block, pricing, first, lines, next_lines, count, most, tuning, scratch)
+        count = _make_pass(visit, pricing, first, (lines, next_lines), count, most, tuning, scratch)
         if count == 0:
             break
         lines, next_lines = next_lines, lines
@@ -161,23 +150,12 @@ def filter_by_columns(
 
 @inlined
 def _make_pass(
-    segment: Segment,
-    block: np.record,
-    pricing: Pricing,
-    first: int,
-    lines: np.ndarray,
-    next_lines: np.ndarray,
-    count: int,
-    most: int,
-    tuning: Tuning,
-    scratch: StripScratch,
+    visit: Visit, pricing: Pricing, first: int, places: tuple, count: int, most: int, tuning: Tuning, own: StripScratch
 ) -> int:
     """Add a pass to the sums of the active strips, and mark those up to `most`. Return how many strips stay active."""
-    nibbles, sums, active = segment.nibbles, scratch.sums, scratch.active
-    early, late = (
-        _four_tables(scratch.tables, first % TABLES_AT_ONCE),
-        _four_tables(scratch.tables, first % TABLES_AT_ONCE + 4),
-    )
+    (lines, next_lines), segment, block = places, visit.segment, visit.segment.blocks[visit.number]
+    nibbles, sums, active, table = segment.nibbles, own.sums, own.active, first % TABLES_AT_ONCE
+    early, late = _four_tables(own.tables, table), _four_tables(own.tables, table + 4)
     kept, fetched, ahead = 0, 0, min(tuning.strips_ahead, count)
     for i in range(count):
         strip = np.int64(active[i])
@@ -191,7 +169,7 @@ def _make_pass(
         a, b, c, d = _add_four(nibbles, lines[4:], strip * CACHE_LINE, late, quarters)
         simd.store(sums, slot, simd.join(a, b, c, d))
         low, high = simd.not_above(simd.join(a, b), most), simd.not_above(simd.join(c, d), most)
-        scratch.masks[2 * strip], scratch.masks[2 * strip + 1] = low, high
+        own.masks[2 * strip], own.masks[2 * strip + 1] = low, high
         # There is no branch on the result, which could not be predicted.
         active[kept] = strip
         kept += simd.bit_count(low) + simd.bit_count(high) > tuning.last_rows

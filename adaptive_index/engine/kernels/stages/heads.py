@@ -9,23 +9,12 @@ Both sides are divided by the row's step, in whose units the errors of coding ar
 
 import numpy as np
 
+from .. import segments
 from ..arguments import FloatMatrix, Floats, IntMatrix, LongMatrix, Longs, Struct, aligned_empty
 from ..coding import longest_row_codes
-from ..distance import Geometry, remainder_length
-from ..format import (
-    BAND,
-    CHUNK,
-    LARGEST_BLOCK,
-    LAST_BAND,
-    WORD,
-    Segment,
-    band_width,
-    code_place,
-    load_summaries,
-    prefetch_column,
-    prefetch_summaries,
-)
+from ..distance import Geometry, Visit, remainder_length
 from ..language import LANES, SLICE, Lanes, inlined, padded, products, simd, subroutine, views
+from ..segments import BAND, CHUNK, LARGEST_BLOCK, LAST_BAND, WORD, Segment
 from ..selecting import MASK_BITS, mask_count
 from ..tuning import GROUP
 from .panels import CodedQueries, code_query, multiply_codes, new_coded_queries, new_panel, store_codes
@@ -82,8 +71,8 @@ def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, wi
     block, allow, words = segment.blocks[number], geometry.allow, views.viewed_as(segment.codes, np.int32)
     for row in range(0, MASK_BITS, LANES):
         slot = block.first_slot + first + row
-        prefetch_summaries(segment, slot + MASK_BITS)
-        squares, steps, remainders = load_summaries(segment, slot)
+        segments.prefetch_summaries(segment, slot + MASK_BITS)
+        squares, steps, remainders = segments.load_summaries(segment, slot)
         inverses = simd.repeat(np.float32(1)) / steps
         left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
         if block.has_lifts:
@@ -93,10 +82,12 @@ def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, wi
         simd.store(head.inverse_steps, row, inverses)
         for column in range(0, width, CHUNK):
             if column % BAND == 0:  # a few lines at a time, since a burst of prefetches is dropped
-                prefetch_column(segment, slot + MASK_BITS, LANES, column)
+                segments.prefetch_column(segment, slot + MASK_BITS, LANES, column)
             if column + CHUNK >= width > LAST_BAND:  # there a row starts anywhere in a line
-                prefetch_column(segment, slot + MASK_BITS, LANES, width - 1)
-            four = simd.load_transposed(words, code_place(segment, slot, column) >> 2, band_width(segment, column) >> 2)
+                segments.prefetch_column(segment, slot + MASK_BITS, LANES, width - 1)
+            four = simd.load_transposed(
+                words, segments.code_place(segment, slot, column) >> 2, segments.band_width(segment, column) >> 2
+            )
             store_codes(head.panel, row, column // WORD, four)
             # These sums cover one chunk, and so stay below 2^18.
             add, zeros = products.byte_squares, simd.repeat(np.int32(0))
@@ -109,16 +100,9 @@ def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, wi
 
 
 @subroutine
-def code_visitor(
-    segment: Segment,
-    geometry: Geometry,
-    number: int,
-    visit: np.record,
-    point: np.ndarray,
-    member: int,
-    queries: HeadQueries,
-) -> None:
+def code_visitor(given: Visit, member: int, queries: HeadQueries) -> None:
     """Code a query for its group's width."""
+    segment, geometry, number, point, visit = given
     block, allow, width = segment.blocks[number], geometry.allow, queries.widths[member // GROUP]
     largest = squares = simd.repeat(np.float32(0))
     for j in range(0, width, LANES):
@@ -180,9 +164,8 @@ def _test(rows: tuple[Lanes, Lanes, Lanes], row: int, queries: HeadQueries, memb
     bounds = simd.multiply_add(simd.convert(sums, np.float32), factors[_BY_PRODUCT], terms)
     bounds = simd.multiply_add(remainders, factors[_BY_REMAINDER], bounds)
     bounds = simd.multiply_add(inverse_steps, factors[_BY_INVERSE], bounds)
-    simd.store_not_above(
-        views.viewed_as(queries.masks, np.uint8), member * 8 * _MASKS + (row >> 3), bounds, factors[_LIMIT]
-    )
+    masks = views.viewed_as(queries.masks, np.uint8)
+    simd.store_not_above(masks, member * 8 * _MASKS + (row >> 3), bounds, factors[_LIMIT])
 
 
 @subroutine

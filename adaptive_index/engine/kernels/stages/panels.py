@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arguments import IntMatrix, Struct, aligned_empty, aligned_zeros
 from ..coding import LARGEST_CODE, LEAST_STEP, LONGEST_QUERY_HALF, STRETCH, round_to_bytes, step_for_halves
-from ..format import WORD
 from ..language import HAS_SHORT_SUMS, LANES, LARGEST_QUERY_CODE, SLICE, Lanes, inlined, padded, products, simd, views
+from ..segments import WORD
 from ..tuning import GROUP
 
 # Short sums are widened after each stretch. Others never need to be.

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..arguments import Floats, Ints, Struct, aligned_zeros
 from ..coding import LEAST_STEP, longest_row_codes
-from ..distance import Geometry, as_distance, as_sum, remainder_length, score_range
-from ..format import BAND, LAST_BAND, Segment, all_codes, band_width, code_place, from_upper_half, prefetch_slot
+from ..distance import Visit, as_distance, as_sum, remainder_length, score_range
 from ..language import LANES, Lanes, inlined, padded, products, simd, subroutine
 from ..metrics import is_euclidean
-from .collecting import Candidates
+from ..segments import BAND, LAST_BAND, Segment, all_codes, band_width, code_place, from_upper_half, prefetch_slot
+from .collecting import Candidates, new_candidates
 
 _PAIRS = 2 * LANES  # columns that are multiplied at once
 _LARGEST_CODE, _LARGEST_PRODUCT = 32_000, 2e9  # with room for rounding, within an int16 and an int32
@@ -23,6 +23,7 @@ _LARGEST_CODE, _LARGEST_PRODUCT = 32_000, 2e9  # with room for rounding, within 
 class RefiningScratch(Struct):
     offset: Floats
     words: Ints  # the offset times the columns' scales, in pairs of 16-bit codes
+    candidates: Candidates  # the result
 
 
 class RefiningQuery(NamedTuple):
@@ -32,15 +33,13 @@ class RefiningQuery(NamedTuple):
 
 
 def new_refining_scratch(width: int) -> RefiningScratch:
-    return RefiningScratch(
-        aligned_zeros(padded(width), np.float32), aligned_zeros(padded(width, _PAIRS) // 2, np.int32)
-    )
+    offset, words = aligned_zeros(padded(width), np.float32), aligned_zeros(padded(width, _PAIRS) // 2, np.int32)
+    return RefiningScratch(offset, words, new_candidates())
 
 
 @subroutine
-def code_for_refining(
-    segment: Segment, geometry: Geometry, number: int, visit: np.record, point: np.ndarray, scratch: RefiningScratch
-) -> RefiningQuery:
+def code_for_refining(given: Visit, scratch: RefiningScratch) -> RefiningQuery:
+    segment, geometry, number, point, visit = given
     centre, scales = segment.rotated_centres[number], segment.scales[number]
     largest = squares = simd.repeat(np.float32(0))
     for j in range(0, geometry.width, LANES):
@@ -106,21 +105,13 @@ def _sum_of_gaps(segment: Segment, slot: int, scales: np.ndarray, step: float, o
 
 @subroutine
 def refine(
-    segment: Segment,
-    geometry: Geometry,
-    number: int,
-    visit: np.record,
-    query: RefiningQuery,
-    survivors: np.ndarray,
-    count: int,
-    first_row: int,
-    scratch: RefiningScratch,
-    candidates: Candidates,
+    given: Visit, query: RefiningQuery, survivors: np.ndarray, count: int, first_row: int, scratch: RefiningScratch
 ) -> int:
     """Make candidates of the first `count` survivors, unless their codes rule them out. Return how many.
 
     The survivors are slots of the block. Those after `count` are refined next, and are only prefetched here.
     """
+    (segment, geometry, number, _, visit), candidates = given, scratch.candidates
     block, allow, kind, ahead = segment.blocks[number], geometry.allow, geometry.kind, slots_ahead(segment)
     first_slot, radius, found = block.first_slot, visit.radius * (1 + allow.relative), 0
     square, square_error, error_per_step = visit.square, visit.square_error, allow.row_coding * block.error_per_step

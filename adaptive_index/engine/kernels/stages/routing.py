@@ -9,9 +9,9 @@ from typing import Annotated
 import numpy as np
 
 from ..arguments import Floats, Longs, Struct, UnsignedShorts
-from ..distance import Geometry, add_gaps, box_limit
-from ..format import CENTRE, HIGH, LOW, Segment
+from ..distance import Geometry, add_gaps
 from ..language import LANES, inlined, padded, simd, subroutine
+from ..segments import CENTRE, HIGH, LOW, Segment
 from ..selecting import count_up_to, cutoff
 
 NOT_STARTED = -1.0
@@ -43,30 +43,16 @@ def new_round(queries: int, blocks: int, threads: int) -> Round:
 
 
 @subroutine
-def route(
-    segment: Segment,
-    geometry: Geometry,
-    point: np.ndarray,
-    length: float,
-    threshold: float,
-    first_slot: int,
-    quota: int,
-    nearness: np.ndarray,
-    round_: Round,
-    query: int,
-) -> None:
-    """Mark about `quota` of the query's nearest blocks, among those with a slot from `first_slot` on."""
-    size, reached, last = len(segment.query_lengths), round_.reached[query], FINISHED
+def route(nearness: np.ndarray, quota: int, round_: Round, query: int) -> None:
+    """Mark about `quota` of the query's nearest blocks that it has not been sent to."""
+    size, reached, last = len(nearness), round_.reached[query], FINISHED
     if reached == FINISHED:
         for group in range(size // LANES):
             round_.wanted[group, query] = 0
         return
-    nearest = _measure_nearness(segment, geometry, point, length, threshold, first_slot, nearness)
     behind = count_up_to(nearness, size, reached)
     ahead = count_up_to(nearness, size, FINISHED) - behind
-    if quota == 1 and ahead > 2:
-        last = nearest
-    elif ahead > 2 * quota:
+    if ahead > 2 * quota:
         last = cutoff(nearness, size, FINISHED, behind + quota, behind + quota + quota // 2)
     for group in range(size // LANES):
         some = simd.load(nearness, group * LANES)
@@ -74,19 +60,12 @@ def route(
     round_.reached[query] = last
 
 
-@inlined
-def _measure_nearness(
-    segment: Segment,
-    geometry: Geometry,
-    point: np.ndarray,
-    length: float,
-    threshold: float,
-    first_slot: int,
-    nearness: np.ndarray,
-) -> float:
-    """Set every block's nearness, the same in each round but infinite once it is ruled out. Return the least."""
-    size, blocks = len(segment.query_lengths), segment.blocks
-    a, b, c = box_limit(geometry, length, threshold)
+@subroutine
+def measure_nearness(
+    segment: Segment, geometry: Geometry, point: np.ndarray, limit: tuple, first_slot: int, nearness: np.ndarray
+) -> None:
+    """Set each block's nearness: the same in each round, but infinite once it is ruled out or before `first_slot`."""
+    size, blocks, (a, b, c) = len(segment.query_lengths), segment.blocks, limit
     longest = simd.repeat(np.float32(0))
     for start in range(0, size, LANES):
         longest = simd.larger(simd.load(segment.query_lengths, start), longest)
@@ -107,10 +86,6 @@ def _measure_nearness(
     number = 0
     while first_slot and number < len(blocks) and blocks[number].first_slot + blocks[number].rows <= first_slot:
         nearness[number], number = np.inf, number + 1
-    least = simd.repeat(np.float32(np.inf))
-    for start in range(0, size, LANES):
-        least = simd.smaller(simd.load(nearness, start), least)
-    return simd.smallest(least)
 
 
 @subroutine

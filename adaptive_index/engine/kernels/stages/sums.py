@@ -8,6 +8,7 @@ from ..distance import LARGEST_SQUARE, add_direct_terms, direct_length, direct_s
 from ..language import INSTRUCTION_SET, LANES, Lanes, inlined, padded, simd, subroutine, views
 from ..metrics import INNER_PRODUCT, L1, L2, has_bounds, is_similarity
 from ..rows import Rows, Span, floats_of, holds_doubles, prefetch_row, row_at, rows_ahead
+from ..scoring import Problem
 from .bounded_tile import TILE_STRIDE, BoundedTile, QueryScale
 
 ROWS_AT_ONCE = 4
@@ -41,50 +42,30 @@ def narrow_query(rows: Rows, kind: int, wide: np.ndarray, narrowed: NarrowedQuer
 
 
 @inlined
-def sums_scale(kind: int, d: int, narrowed: NarrowedQueries, query: int, allow: Allowances) -> QueryScale:
-    slope, intercept, growth, width, per_step = direct_scale(
-        kind, d, narrowed.lengths[query], narrowed.roundings[query], allow
-    )
-    return QueryScale(slope, intercept, growth, width, per_step)
+def sums_scale(problem: Problem, narrowed: NarrowedQueries, query: int) -> QueryScale:
+    length, rounding = narrowed.lengths[query], narrowed.roundings[query]
+    return QueryScale(*direct_scale(problem.scoring.kind, problem.rows.d, length, rounding, problem.allow))
 
 
 @subroutine
 def bound_by_sums(
-    rows: Rows,
-    kind: int,
-    span: Span,
-    narrowed: NarrowedQueries,
-    members: np.ndarray,
-    is_first: bool,
-    allow: Allowances,
-    spare: np.ndarray,
-    tile: BoundedTile,
+    problem: Problem, span: Span, narrowed: NarrowedQueries, members: np.ndarray, is_first: bool, tile: BoundedTile
 ) -> None:
-    """Bound the span's rows for up to QUERIES_AT_ONCE members. If they are not its first, the rows are in cache.
-
-    `spare` has room to widen ROWS_AT_ONCE rows.
-    """
+    """Bound the span's rows for up to QUERIES_AT_ONCE members. If they are not its first, the rows are in cache."""
+    job = problem, span, narrowed, members, is_first, tile
     # A copy of the loop for each kind, with its terms fixed.
-    if kind == L2:
-        _bound_rows(rows, L2, span, narrowed, members, is_first, allow, spare, tile)
-    elif kind == INNER_PRODUCT:
-        _bound_rows(rows, INNER_PRODUCT, span, narrowed, members, is_first, allow, spare, tile)
+    if problem.scoring.kind == L2:
+        _bound_rows(L2, job)
+    elif problem.scoring.kind == INNER_PRODUCT:
+        _bound_rows(INNER_PRODUCT, job)
     else:
-        _bound_rows(rows, L1, span, narrowed, members, is_first, allow, spare, tile)
+        _bound_rows(L1, job)
 
 
 @inlined
-def _bound_rows(
-    rows: Rows,
-    kind: int,
-    span: Span,
-    narrowed: NarrowedQueries,
-    members: np.ndarray,
-    is_first: bool,
-    allow: Allowances,
-    spare: np.ndarray,
-    tile: BoundedTile,
-) -> None:
+def _bound_rows(kind: int, job: tuple) -> None:
+    problem, span, narrowed, members, is_first, tile = job
+    rows, allow, spare = problem.rows, problem.allow, tile.widened
     last, ahead, final = span.stop - span.start - 1, max(rows_ahead(rows), ROWS_AT_ONCE), len(members) - 1
     p, q, r, s = members[0], members[min(1, final)], members[min(2, final)], members[final]
     queries, sizes = (narrowed.values[p], narrowed.values[q], narrowed.values[r], narrowed.values[s]), narrowed.lengths

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arguments import FloatMatrix, Floats, Ints, Struct, UnsignedBytes, aligned_empty
-from ..distance import Geometry, add_gaps, as_sum
-from ..format import EDGES, LARGEST_TERM, LEVELS
+from ..distance import Geometry, Visit, add_gaps, as_sum
 from ..language import LANES, Lanes, inlined, simd, subroutine
 from ..metrics import is_euclidean
+from ..segments import EDGES, LARGEST_TERM, LEVELS
 from ..tuning import Tuning
 
 TABLES_AT_ONCE = LANES  # their columns lie side by side in the lanes
@@ -87,23 +87,14 @@ def _scaled_gaps(kind: int, gaps: Lanes, shrink: float) -> Lanes:
 
 
 @subroutine
-def make_tables(
-    kind: int,
-    columns: np.ndarray,
-    order: np.ndarray,
-    point: np.ndarray,
-    block_length: float,
-    pricing: Pricing,
-    limit: float,
-    tuning: Tuning,
-    tables: Tables,
-) -> None:
+def make_tables(visit: Visit, order: np.ndarray, pricing: Pricing, limit: float, tuning: Tuning, made: Tables) -> None:
     """Make the tables of the first columns in the order. Where it has too few, the others add nothing."""
-    gathered, exact, shrink = tables.gathered, tables.exact, pricing.shrink
+    kind, columns = visit.geometry.kind, visit.segment.columns[visit.number]
+    gathered, exact, shrink = made.gathered, made.exact, pricing.shrink
     for i in range(TABLES_AT_ONCE):
         number = order[min(i, len(order) - 1)]
         column = columns[number]
-        gathered[_TARGET, i] = point[number] * np.float32(block_length) - column.centre
+        gathered[_TARGET, i] = visit.point[number] * np.float32(visit.state.block_length) - column.centre
         gathered[_SPREAD, i], gathered[_WEIGHT, i] = column.spread, column.weight
         gathered[_LEAST, i], gathered[_MOST, i] = column.least, column.most
     targets, spreads = simd.load(gathered[_TARGET], 0) * (1 / shrink), simd.load(gathered[_SPREAD], 0)
@@ -122,19 +113,17 @@ def make_tables(
         simd.store(exact[cell], 0, entries)
         least = simd.smaller(entries, least)
     is_used = simd.if_above(simd.lane_numbers(), len(order) - 1, 0, 1)
-    simd.store(tables.least_entries, 0, least * is_used)
-    usual = (
-        (simd.load(exact[4], 0) + simd.load(exact[11], 0)) * 0.5 - least
-    ) * is_used  # a typical row lies near these
+    simd.store(made.least_entries, 0, least * is_used)
+    # A typical row lies near these two cells.
+    usual = ((simd.load(exact[4], 0) + simd.load(exact[11], 0)) * 0.5 - least) * is_used
     tops = simd.smaller(simd.totals_of_fours(usual) * tuning.entry_range, max(limit, 0.0))
-    multipliers = (
-        simd.convert(simd.smaller(tops * (1 / (_LARGEST_ENTRY * pricing.unit)), _LARGEST_MULTIPLIER - 1), np.int32) + 1
-    )
-    simd.store(tables.multipliers, 0, multipliers)
+    in_units = simd.smaller(tops * (1 / (_LARGEST_ENTRY * pricing.unit)), _LARGEST_MULTIPLIER - 1)
+    multipliers = simd.convert(in_units, np.int32) + 1
+    simd.store(made.multipliers, 0, multipliers)
     scales = is_used * (1 / pricing.unit) / simd.convert(multipliers, np.float32)
     first, second = _four_cells(exact, 0, least, scales), _four_cells(exact, 4, least, scales)
     words = simd.interleave(first, second, _four_cells(exact, 8, least, scales), _four_cells(exact, 12, least, scales))
-    simd.store(tables.entries, 0, simd.reinterpret(words, np.uint8))
+    simd.store(made.entries, 0, simd.reinterpret(words, np.uint8))
 
 
 @inlined

@@ -7,8 +7,8 @@ visits. This affects speed alone, so threads share it with no lock.
 import numpy as np
 
 from ..arguments import Floats, Longs, Struct
-from ..format import CHUNK
 from ..language import LANES, inlined, simd, subroutine, views
+from ..segments import CHUNK
 from ..tuning import Tuning
 
 _CLASSES = 48
@@ -68,25 +68,17 @@ def later_share(point: np.ndarray, centre: np.ndarray, visit: np.record, width: 
     squares = simd.repeat(np.float32(0))
     for j in range(width // 2 & -LANES, width, LANES):
         offset = simd.load(point, j) * visit.block_length - simd.load(centre, j)
-        squares = simd.if_above(
-            simd.lane_numbers(), width // 2 - j - 1, simd.multiply_add(offset, offset, squares), squares
-        )
+        more = simd.multiply_add(offset, offset, squares)
+        squares = simd.if_above(simd.lane_numbers(), width // 2 - j - 1, more, squares)
     return (simd.total(squares) + 1e-36) / (visit.square + 1e-36)
 
 
 @inlined
 def learn_width(
-    learnt: HeadWidths,
-    number: int,
-    groups: int,
-    width: int,
-    most: int,
-    rejected_share: float,
-    later: float,
-    tuning: Tuning,
+    learnt: HeadWidths, number: int, groups: int, width: int, most: int, rejected: float, later: float, tuning: Tuning
 ) -> None:
     """Move a class's width towards that at which needless survivors take their share of the time."""
-    refining = rejected_share * (most + tuning.refining_overhead) * tuning.refining_slowness
+    refining = rejected * (most + tuning.refining_overhead) * tuning.refining_slowness
     share = refining / (width + tuning.test_columns)
     # The less of a distance the head's later columns hold, the fewer survivors more columns would rule out.
     wanted = min(max(tuning.survivor_share / later, _LEAST_SHARE), _MOST_SHARE)

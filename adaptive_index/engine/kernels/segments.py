@@ -74,9 +74,7 @@ class Segment(Struct):
     centres: FloatMatrix  # (blocks, padded d): unrotated
     rotated_centres: FloatMatrix  # (blocks, padded width)
     scales: FloatMatrix  # (blocks, padded width): the same within each CHUNK, at most 1, and 0 after the width
-    query_lengths: (
-        Floats  # (padded blocks,): what a query is scaled to, above every row's length. 1 but for inner product
-    )
+    query_lengths: Floats  # (padded blocks,): under inner product queries are scaled to this, above each row's length
     routing: Annotated[np.ndarray, np.float32, 3]  # (routing columns, 3, padded blocks): each block's centre and box
     columns: Annotated[np.ndarray, COLUMN, 2]  # (blocks, 4-bit columns)
     nibbles: UnsignedBytes  # the 4-bit codes: for each block and column, a line for each strip

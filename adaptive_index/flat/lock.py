@@ -4,15 +4,13 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from .forks import forget_after_fork, notice_fork, renew_after_fork, was_cut_short
-from .mutex import Mutex
-from .native import new_signal, notify, thread_id, wait_cooperatively
+from adaptive_index.engine.runtime.forks import notice_fork, renew_after_fork, was_cut_short
+from adaptive_index.engine.runtime.jobs import waiting_readers
+from adaptive_index.engine.runtime.mutex import Mutex
+from adaptive_index.engine.runtime.native import new_signal, notify, thread_id, wait_cooperatively
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
-
-waiting_readers: set[int] = set()  # the threads that are waiting behind a writer, of any lock
-forget_after_fork(waiting_readers.clear)
 
 _LOST_WRITER = -1  # stands for good for one that a fork cut off in the middle of a change
 
