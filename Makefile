@@ -19,10 +19,10 @@ IN_PARALLEL = -n $(WORKERS) --dist worksteal
 PRODUCT_TESTS ?= $(addprefix tests/engine/test_,products.py wide_rows.py allowances.py degenerate_data.py)
 ENGINE_TESTS ?= $(PRODUCT_TESTS) $(addprefix tests/engine/test_,exactness.py filters.py other_metrics.py paths.py)
 
-.PHONY: demo kernels test test-slow test-cpus test-bounds test-arm test-oldest lint environments
+.PHONY: demo kernels test test-slow test-cpus test-bounds test-arm test-oldest lint release-check
 
 demo: kernels
-	$(BIN)/adaptive-index compare
+	@$(BIN)/python examples/demo.py
 
 # This compiles only what has changed. Like an install it makes bytecode too, without which the import is slow.
 kernels: $(VENV)/.core
@@ -71,8 +71,10 @@ test-oldest: $(OLDEST_VENV)/.installed kernels
 	OMP_WAIT_POLICY=passive $(OLDEST_VENV)/bin/pytest $(IN_PARALLEL) -k "not view.parquet" \
 		$(addprefix tests/,builtin clustering datafiles faiss flat harness hooks neighbors engine/runtime test_cli.py)
 
-# Run this before targets that go side by side, since two pips must not write to one environment at once.
-environments: $(addprefix $(VENV)/.,test bench targets) $(OLDEST_VENV)/.installed
+# The slow tests come last, since they install plugins, which the other tests would find.
+release-check:
+	.ci/run
+	$(MAKE) targets-smoke bench-smoke test-slow
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ from adaptive_index.faiss._patching import patch_faiss, unpatch_faiss
 from adaptive_index.flat import AdaptiveFlatIndex, IndexFileError, InputError, from_faiss, read_index, write_index
 from adaptive_index.hooks import backends, hookimpl, make_index, orderings
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "METRIC_INNER_PRODUCT",

@@ -1,11 +1,14 @@
+import zlib
+
 import numpy as np
 import pytest
 
-from tests import libraries
+from tests import interrupts, libraries
 
 
 def pytest_addoption(parser):
     parser.addoption("--check-bounds", action="store_true", help="check every load and store of the kernels")
+    parser.addoption("--replay-interrupts", action="store_true", help="raise Ctrl-C where it did in the last failure")
 
 
 def pytest_configure(config):
@@ -31,3 +34,18 @@ def kernels_stay_in_bounds():
     yield
     kernels, libraries.OUT_OF_BOUNDS[:] = libraries.OUT_OF_BOUNDS.copy(), []
     assert not kernels, "reached outside an array"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    key = f"interrupts/{zlib.crc32(item.nodeid.encode())}"
+    interrupts.landings.clear()
+    interrupts.replayed[:] = item.config.cache.get(key, []) if item.config.getoption("--replay-interrupts") else []
+    try:
+        return (yield)
+    except BaseException as error:
+        if interrupts.landings and not item.config.getoption("--replay-interrupts"):
+            item.config.cache.set(key, interrupts.landings)
+            error.add_note(f"The last Ctrl-C landed at {interrupts.landings[-1]}.")
+            error.add_note(f"To replay them all: pytest --replay-interrupts '{item.nodeid}'")
+        raise

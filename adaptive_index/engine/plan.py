@@ -153,7 +153,7 @@ def _why_pruning_cannot_gain(request: Request, index: Statistics, rows: int) -> 
     tuning, queries, k = index.tuning, request.queries, request.wanted.k
     if not can_prune(index.kind, index.d):
         return f"only L2, inner product and L1 on up to {WIDEST} columns can be pruned"
-    if _plain_cost(index, queries, index.rows) < tuning.pruned_call:
+    if index.rows < tuning.fewest_pruned or (not index.segments and _too_small_to_prepare(index, queries)):
         return "the index is so small that reading every row is faster"
     is_batch = _multiplies(index, queries, rows)
     if request.lists or rows <= index.rows * (tuning.selected_share_batch if is_batch else tuning.selected_share_alone):
@@ -184,6 +184,13 @@ def _saved_by_pruning(index: Statistics, queries: int, rows: int) -> float:
         return tuning.saved_share * plain
     share = tuning.saved_share if index.d <= tuning.narrow else tuning.saved_share_of_product
     return share * plain - queries * tuning.pruned_query
+
+
+def _too_small_to_prepare(index: Statistics, queries: int) -> bool:
+    """In cache, short rows take as long as those of 64 columns."""
+    tuning, d, alone = index.tuning, max(index.d, 64), queries * (queries < index.tuning.fewest_for_heads)
+    saved = tuning.saved_share * _plain_cost(index._replace(d=d), queries, index.rows)
+    return saved < tuning.pruned_call + alone * cost_of(tuning.ordering, d)
 
 
 def _budget(index: Statistics, queries: int) -> Budget:

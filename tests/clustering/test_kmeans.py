@@ -11,7 +11,8 @@ import adaptive_index as ai
 from adaptive_index import faiss
 from adaptive_index.clustering import bounds
 from tests.clustering.support import plain_step
-from tests.flat.support import interrupted, posix_only, vectors
+from tests.flat.support import posix_only, vectors
+from tests.interrupts import interrupted
 
 D, K = 48, 20
 # Small whole numbers in separate clumps, so that faiss's float32 seldom makes another assignment.

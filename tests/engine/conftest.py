@@ -8,6 +8,7 @@ from adaptive_index.engine.kernels.tuning import Cost
 from adaptive_index.engine.runtime.library import ENTRY_POINTS
 from tests import libraries
 from tests.engine import support
+from tests.engine.support import ANY_SIZE
 
 
 @pytest.fixture
@@ -19,13 +20,13 @@ def tune(monkeypatch):
 @pytest.fixture
 def small_blocks(tune):
     """Let a few hundred rows fill several blocks, and let threads share the smallest job."""
-    tune(narrow_block=150, block=150, block_growth=0, thread_handover=1e-3, pruned_call=0)
+    tune(narrow_block=150, block=150, block_growth=0, thread_handover=1e-3, **ANY_SIZE)
 
 
 @pytest.fixture
 def never_giving_up(tune):
     """Keep every query on the pruned path, so that the plain scan cannot hide a wrong bound."""
-    tune(least_budget=1e18, rest_factor=0, pruned_call=0, survivors_per_neighbour=-math.inf, least_gap=-math.inf)
+    tune(least_budget=1e18, rest_factor=0, **ANY_SIZE, survivors_per_neighbour=-math.inf, least_gap=-math.inf)
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@
 import numpy as np
 
 from adaptive_index.engine import BFLOAT16, OFFSET_INT8, Engine, Kind, Metric
-from adaptive_index.engine.kernels.tuning import TUNING
+from adaptive_index.engine.kernels.tuning import TUNING, Cost
 from adaptive_index.hooks import ordering_source
 from tests import oracle
 
 KINDS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1, "linf": Kind.LINF}
+ANY_SIZE = {"pruned_call": 0, "ordering": Cost(0, 0), "fewest_pruned": 0}  # tuning under which small indexes prune too
 
 
 def engine_for(rows, metric="l2", ordering="adaptive", rotation="auto", auto_prepare=False, lend=None):

@@ -9,7 +9,7 @@ from adaptive_index.engine.kernels.scans.searching import search_chunk
 from adaptive_index.engine.kernels.stages.sorting import sort_hits_by_digit
 from adaptive_index.harness import datasets
 from tests import oracle
-from tests.engine.support import assert_exact, correlated, engine_for, prepared_for, same_bits
+from tests.engine.support import ANY_SIZE, assert_exact, correlated, engine_for, prepared_for, same_bits
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +140,7 @@ def test_far_queries_are_pruned(data):
 
 @pytest.mark.parametrize("n", [2, 17, 180])
 def test_padding_is_not_counted_as_read(data, tune, n):
-    tune(pruned_call=0)
+    tune(**ANY_SIZE)
     rows, queries = data[0][:n], data[1][:9]
     assert engine_for(rows).explain(rows, queries, n, 1).fraction_read == 1
     # Every row is in the answer. A batch reads it in the head and again to refine it; one query only refines it.

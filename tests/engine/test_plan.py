@@ -32,6 +32,8 @@ COSTS = Tuning(
     preparing_at_all=0,
     pruned_query=0,
     pruned_call=500,
+    ordering=Cost(100, 0),
+    fewest_pruned=50,
     fewest_rows=100,
     saved_share=0.5,
     saved_share_of_product=0.25,
@@ -113,6 +115,9 @@ def test_rows_too_wide_for_sums_of_bytes_are_not_multiplied():
         (plan(100, rows=200, is_plain=False), Path.PLAIN, "would not have paid"),
         (plan(kind=Kind.LINF), Path.PLAIN, "only L2"),
         (prepared(rows=49), Path.PLAIN, "so small"),
+        (prepared(rows=50), Path.COLUMNS, "is prepared"),
+        (plan(rows=119), Path.PLAIN, "so small"),
+        (plan(rows=120), Path.PLAIN, "would not have paid"),
         (prepared(known={"is_resting": True}), Path.PLAIN, "tried again"),
         (prepared(selected=1000), Path.PLAIN, "so few rows"),
         (prepared(selected=1001), Path.COLUMNS, "is prepared"),
@@ -222,7 +227,7 @@ def test_the_bounds_rest_only_after_several_failures_in_a_row_and_not_for_ever()
 
 def test_a_query_may_waste_what_pruning_would_save_it():
     def whole_budget(queries, rows):
-        budget = prepared(queries, rows=rows, known={"tuning": COSTS.changed(pruned_call=0)}).course.budget
+        budget = prepared(queries, rows=rows, known={"tuning": COSTS.changed(**support.ANY_SIZE)}).course.budget
         return pytest.approx(budget.first_credit + rows * budget.credit)
 
     assert whole_budget(1, ROWS) == 5 * ROWS

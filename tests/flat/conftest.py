@@ -5,6 +5,7 @@ import pytest
 
 from adaptive_index.engine import Engine
 from adaptive_index.engine.kernels.tuning import TUNING
+from tests.engine.support import ANY_SIZE
 from tests.flat.support import wait_for_background_work
 
 
@@ -17,7 +18,7 @@ def through_the_engine(tune):
 def tune(monkeypatch):
     """Return a function that sets the tuning of the indexes first used from then on. Small ones then prune too."""
     yield lambda **changes: monkeypatch.setattr(
-        "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING.changed(pruned_call=0, **changes))
+        "adaptive_index.flat.scans.Engine", partial(Engine, tuning=TUNING.changed(**ANY_SIZE, **changes))
     )
     wait_for_background_work()
 

@@ -1,7 +1,6 @@
 """Data and checks shared by the tests of the index."""
 
 import ctypes
-import gc
 import itertools
 import os
 import signal
@@ -18,6 +17,7 @@ import pytest
 import adaptive_index as ai
 from adaptive_index import faiss as swap
 from tests import oracle
+from tests.interrupts import Interrupt
 
 D = 24
 METRICS = {"l2": faiss.METRIC_L2, "ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1, "linf": faiss.METRIC_Linf}
@@ -135,29 +135,6 @@ def succeeds_in_a_fork(work, fork=None):
         finally:
             os._exit(status)
     return os.waitpid(child, 0)[1] == 0
-
-
-class Interrupt(KeyboardInterrupt):
-    pass
-
-
-def interrupted(work, after):
-    """Run `work`, with a signal that raises like Ctrl-C `after` seconds in. Return how long it then took to stop."""
-
-    def handler(*_):
-        raise Interrupt
-
-    previous, start = signal.signal(signal.SIGALRM, handler), time.monotonic()
-    gc.disable()  # Hypothesis has a callback for it, in which the exception would be lost
-    try:
-        with pytest.raises(Interrupt):  # noqa: PT012
-            signal.setitimer(signal.ITIMER_REAL, after)
-            work()
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-        gc.enable()
-    return time.monotonic() - start - after
 
 
 def interrupted_at(step, work, names):

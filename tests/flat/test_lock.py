@@ -27,7 +27,6 @@ from tests.flat.support import (
     QUERIES,
     ROWS,
     D,
-    Interrupt,
     assert_exact,
     assert_same,
     filled,
@@ -39,6 +38,7 @@ from tests.flat.support import (
     wait_until,
     with_rows,
 )
+from tests.interrupts import Interrupt
 
 pytestmark = forks
 

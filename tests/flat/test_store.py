@@ -235,7 +235,7 @@ def test_an_interrupt_half_way_through_a_removal_leaves_no_stale_layout(monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(index._store.scan()), "remove", interrupt)
+    monkeypatch.setattr(type(index._store.scan().preparer), "remove", interrupt)
     with pytest.raises(KeyboardInterrupt):
         index.remove_ids(nearest)
     assert_exact(index, np.delete(ROWS, nearest, axis=0))

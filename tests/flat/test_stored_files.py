@@ -142,7 +142,7 @@ def test_every_kind_of_index_that_release_0_2_stored_opens_whole_and_has_its_lay
     np.testing.assert_array_equal(faiss.serialize_index(index), faiss.serialize_index(plain))
 
 
-# What release 0.3.0 wrote, each with its layout: the class that was pickled, the metric, the stored type and ntotal.
+# What releases 0.3.0 and 0.4.0 wrote, each with its layout: the pickled class, the metric, the stored type and ntotal.
 KINDS_0_3 = {
     "rotated": (ai.AdaptiveFlatIndex, "l2", "float32", 130),
     "ip": (swap.IndexFlatIP, "ip", "float32", 300),
@@ -159,9 +159,10 @@ LAYOUT_VERSION_0_3 = 2
 
 @pytest.mark.parametrize("way", ["read", "mapped", "pickle"])
 @pytest.mark.parametrize("name", KINDS_0_3)
-def test_every_kind_of_index_that_release_0_3_stored_opens_whole(stored, tune, name, way):
+@pytest.mark.parametrize("release", ["0.3", "0.4"])
+def test_every_kind_of_index_that_a_later_release_stored_opens_whole(stored, tune, release, name, way):
     tune(least_budget=1e18)  # the plain scan must not hide a misread layout
-    folder, (kind, metric, dtype, count) = stored / "every-kind-0.3", KINDS_0_3[name]
+    folder, (kind, metric, dtype, count) = stored / f"every-kind-{release}", KINDS_0_3[name]
     index = opened(folder, name, way, kind)
     assert (index.ntotal, index.metric_type, str(innermost(index).dtype)) == (count, METRICS[metric], dtype)
     assert index.is_prepared == (way != "pickle" and storing.VERSION == LAYOUT_VERSION_0_3)

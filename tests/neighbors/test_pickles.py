@@ -80,7 +80,10 @@ def test_a_pickle_keeps_the_metric_that_was_fitted():
 STORED_FILES = {
     "every-kind-0.1.0.pickle": stored_models.models_of_0_1_0,
     "after-0.1.0.pickle": stored_models.models_after_0_1_0,
-    "every-kind-0.2.0.pickle": lambda: stored_models.models_of_0_1_0() | stored_models.models_after_0_1_0(),
+    **{
+        f"every-kind-{release}.pickle": lambda: stored_models.models_of_0_1_0() | stored_models.models_after_0_1_0()
+        for release in ("0.2.0", "0.3.0", "0.4.0")
+    },
 }
 
 

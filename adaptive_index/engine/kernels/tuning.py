@@ -38,10 +38,11 @@ class Tuning(Struct):
     finding_axes: float = 0.3  # times d^3
     preparing_at_all: float = 3e6
     pruned_query: float = 1.5e3
-    pruned_call: float = 15e3  # a plain scan that costs less cannot be beaten
+    pruned_call: float = 22e3
+    ordering: Cost = Cost(7e3, 90)  # the columns of a query, with its rotation and its tables
 
     # When to prepare
-    fewest_rows: int = 1024  # below this the plain scan takes no longer than a pruned scan's fixed costs
+    fewest_rows: int = 1024  # that are worth a segment
     saved_share: float = 0.75  # of the plain scan's time, by pruning
     saved_share_of_product: float = 0.4  # the same for a batch, whose plain scan is quick already
     narrow: int = 16  # columns. With so few, boxes rule out nearly all blocks, and a batch saves as much as one query
@@ -51,6 +52,7 @@ class Tuning(Struct):
     updated_weight: int = 8  # an updated row is read in full, and so counts as this many removed ones
 
     # Which path
+    fewest_pruned: int = 1024  # rows. With fewer, even a layout that the user asked for is left unread
     fewest_for_heads: int = 8  # queries
     most_assigned: int = 2**19  # values of the rows, for the kernel that finds only the nearest
     selected_share_alone: float = 1 / 16  # of the rows; a smaller selection is scanned plainly

@@ -4,7 +4,7 @@ import os
 import sys
 
 from adaptive_index.engine import runtime
-from tests.flat.support import Interrupt
+from tests.interrupts import Interrupt
 
 # All of the runtime, and the standard library's threads.
 RUNTIME_FILES = (*(name for name in os.listdir(runtime.__path__[0]) if name.endswith(".py")), "threading.py")

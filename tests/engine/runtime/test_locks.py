@@ -12,7 +12,8 @@ from adaptive_index.engine.runtime.forks import between_forks
 from adaptive_index.engine.runtime.mutex import Mutex
 from adaptive_index.flat.lock import ReadWriteLock, waiting_readers
 from tests.engine.runtime.support import interrupt_at_each_step, is_inside
-from tests.flat.support import PATIENCE, forks, interrupted, posix_only, succeeds_in_a_fork, wait_until
+from tests.flat.support import PATIENCE, forks, posix_only, succeeds_in_a_fork, wait_until
+from tests.interrupts import interrupted
 
 pytestmark = forks
 

@@ -14,14 +14,16 @@ from adaptive_index.engine import Engine, Kind, Metric
 from adaptive_index.engine.kernels.tuning import TUNING
 from adaptive_index.hooks import ordering_source
 from tests import oracle
-from tests.flat.support import QUERIES, ROWS, assert_same, interrupted, posix_only
+from tests.engine.support import ANY_SIZE
+from tests.flat.support import QUERIES, ROWS, assert_same, posix_only
+from tests.interrupts import interrupted
 
 KINDS = {"l2": Kind.L2, "ip": Kind.INNER_PRODUCT, "l1": Kind.L1}
 
 
 def engine_for(rows, metric="l2"):
     """Return an engine that shares the smallest job among threads, and gives no query up."""
-    tuning = TUNING.changed(thread_handover=1e-3, least_budget=1e18, pruned_call=0)
+    tuning = TUNING.changed(thread_handover=1e-3, least_budget=1e18, **ANY_SIZE)
     return Engine(rows.shape[1], Metric(KINDS[metric]), ordering_source("adaptive"), auto_prepare=False, tuning=tuning)
 
 

@@ -12,7 +12,8 @@ from adaptive_index.engine.runtime import interrupts, jobs, native, pool
 from adaptive_index.engine.runtime.interrupts import Interrupted, check_interrupt
 from adaptive_index.engine.runtime.threads import BackgroundSlots, BackgroundTask, new_stop_flag, run
 from tests.engine.runtime.support import interrupt_at_each_step, is_inside, no_room
-from tests.flat.support import PATIENCE, interrupted, posix_only, run_python, wait_until
+from tests.flat.support import PATIENCE, posix_only, run_python, wait_until
+from tests.interrupts import interrupted
 
 brief_or_not = pytest.mark.parametrize("brief", [False, True])
 
