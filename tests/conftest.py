@@ -1,5 +1,6 @@
 import zlib
 
+import faiss
 import numpy as np
 import pytest
 
@@ -49,3 +50,12 @@ def pytest_runtest_call(item):
             error.add_note(f"The last Ctrl-C landed at {interrupts.landings[-1]}.")
             error.add_note(f"To replay them all: pytest --replay-interrupts '{item.nodeid}'")
         raise
+
+
+@pytest.fixture
+def one_thread():
+    """For tests that call faiss many times on a few rows. Its threads would spin, waiting for a busy core."""
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    yield
+    faiss.omp_set_num_threads(threads)

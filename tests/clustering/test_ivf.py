@@ -16,14 +16,6 @@ LISTS = 12
 FORMS = {"Flat": "IndexIVFFlat", "SQ8": "IndexIVFScalarQuantizer", "PQ4x4np": "IndexIVFPQ"}
 
 
-@pytest.fixture
-def one_thread():
-    before = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
-    yield
-    faiss.omp_set_num_threads(before)
-
-
 def lists_of(index):
     """Return each id's list."""
     lists = index.invlists

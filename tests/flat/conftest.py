@@ -1,6 +1,5 @@
 from functools import partial
 
-import faiss
 import pytest
 
 from adaptive_index.engine import Engine
@@ -27,12 +26,3 @@ def tune(monkeypatch):
 def eager(tune):
     """Let every search that meets enough new rows start a build, and none repay one."""
     tune(background_share=0, preparing_at_all=1e18, fewest_rows=480, merge_ratio=2, removed_share=0.125)
-
-
-@pytest.fixture
-def one_thread():
-    """For tests that call faiss many times on a few rows. Its threads would spin, waiting for a busy core."""
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
-    yield
-    faiss.omp_set_num_threads(threads)
