@@ -15,7 +15,20 @@ from adaptive_index.flat.openmp import with_safe_openmp
 from adaptive_index.flat.stand_in import StandIn
 from adaptive_index.hooks import ordering_source
 
-_ROWS_AT_ONCE = 2**16  # as in faiss
+_ROWS_AT_ONCE, _ENCODER_SEED = 2**16, 1234  # as in faiss
+
+
+class _EqualToOriginal(StandIn):
+    """Makes our class equal to the one that it replaces. `faiss.contrib` compares IVF classes with `==`."""
+
+    def _original(cls) -> type:
+        return vars(cls).get("_replaces", cls)
+
+    def __eq__(cls, other: object) -> bool:
+        return cls._original() is (other._original() if isinstance(other, _EqualToOriginal) else other)
+
+    def __hash__(cls) -> int:
+        return type.__hash__(cls._original())
 
 
 class _BuiltExactly:
@@ -31,11 +44,17 @@ class _BuiltExactly:
             return super().train(x, *arguments, **options)  # type: ignore[misc]
         table = as_table(x, self.d)
         if quantizer.ntotal != self.nlist:
+            if self.verbose:
+                print(f"Training level-1 quantizer on {len(table)} vectors in {self.d}D", flush=True)
             cluster_into(quantizer, table, self.nlist, self.cp)
         self._train_encoder(table)
 
     def _train_encoder(self: Any, table: Any) -> None:
-        vectors = as_vectors(table, self.d)
+        """Only the sample that faiss would draw is converted."""
+        from adaptive_index.clustering.training import permutation  # as in `cluster_into`
+
+        is_sampled = 0 < (most := self.train_encoder_num_vectors()) < len(table)
+        vectors = as_vectors(table[permutation(len(table), _ENCODER_SEED)[:most]] if is_sampled else table, self.d)
         with_safe_openmp(self.train_c, len(vectors), faiss.swig_ptr(vectors))
 
     def add(self, x: ArrayLike, numeric_type: int = FLOAT32) -> None:
@@ -45,7 +64,7 @@ class _BuiltExactly:
 
     def add_with_ids(self, x: ArrayLike, ids: ArrayLike, numeric_type: int = FLOAT32) -> None:
         """`add`, with one int64 id for each row."""
-        if numeric_type != FLOAT32 or not self._add(x, ids):
+        if numeric_type != FLOAT32 or not self._add(x, as_ids(ids, "ids")):
             super().add_with_ids(x, ids, *[numeric_type][: numeric_type != FLOAT32])  # type: ignore[misc]
 
     def _add(self: Any, x: ArrayLike, ids: ArrayLike | None) -> bool:
@@ -69,11 +88,10 @@ class _BuiltExactly:
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
         """A pickle names faiss's class, and so loads without this package. A user's subclass keeps its own."""
-        kind = self._replaces if "_replaces" in vars(type(self)) else type(self)
-        return object.__new__, (kind,), self.__getstate__()
+        return object.__new__, (type(self)._original(),), self.__getstate__()
 
 
-class IndexIVFFlat(_BuiltExactly, faiss.IndexIVFFlat, metaclass=StandIn):
+class IndexIVFFlat(_BuiltExactly, faiss.IndexIVFFlat, metaclass=_EqualToOriginal):
     """`faiss.IndexIVFFlat`, whose `train`, `add` and `add_with_ids` are exact and ours over a flat quantizer."""
 
     _replaces = faiss.IndexIVFFlat
@@ -82,13 +100,13 @@ class IndexIVFFlat(_BuiltExactly, faiss.IndexIVFFlat, metaclass=StandIn):
         self.is_trained = True  # it stores the rows as they are
 
 
-class IndexIVFScalarQuantizer(_BuiltExactly, faiss.IndexIVFScalarQuantizer, metaclass=StandIn):
+class IndexIVFScalarQuantizer(_BuiltExactly, faiss.IndexIVFScalarQuantizer, metaclass=_EqualToOriginal):
     """`faiss.IndexIVFScalarQuantizer`, whose `train`, `add` and `add_with_ids` are exact over a flat quantizer."""
 
     _replaces = faiss.IndexIVFScalarQuantizer
 
 
-class IndexIVFPQ(_BuiltExactly, faiss.IndexIVFPQ, metaclass=StandIn):
+class IndexIVFPQ(_BuiltExactly, faiss.IndexIVFPQ, metaclass=_EqualToOriginal):
     """`faiss.IndexIVFPQ`, whose `train`, `add` and `add_with_ids` are exact over a flat quantizer."""
 
     _replaces = faiss.IndexIVFPQ

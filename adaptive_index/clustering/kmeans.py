@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from adaptive_index.engine import Metric
 from adaptive_index.flat import swig
-from adaptive_index.flat.base import native_of
+from adaptive_index.flat.base import is_ours, native_of
 from adaptive_index.flat.errors import InputError
-from adaptive_index.flat.index import IndexFlatIP, IndexFlatL2
+from adaptive_index.flat.index import AdaptiveFlatIndex, IndexFlatIP, IndexFlatL2
 from adaptive_index.flat.inputs import as_table, as_vectors, converted
 from adaptive_index.flat.scans import KINDS
 from adaptive_index.flat.stand_in import StandIn
@@ -37,8 +37,9 @@ def cluster_into(
         raise InputError(f"weights must have one number for each of the {len(table)} rows, not {shares.shape}")
     first = np.empty((0, index.d), np.float32) if given is None else as_vectors(given, index.d, "init_centroids")
     centroids, statistics = train(table, k, settings, metric, shares, first)
-    index.reset()
-    index.add(centroids)
+    flat = AdaptiveFlatIndex if is_ours(index) else swig.real.IndexFlat  # faiss's C++ calls no override either
+    flat.reset(index)
+    flat.add(index, centroids)
     return centroids, statistics
 
 

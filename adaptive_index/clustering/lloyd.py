@@ -102,16 +102,17 @@ class _Search:
         count, d = sample.stop - sample.start, rows.shape[1]
         self._rows, self._positions, self._threads = rows, positions_in(sample), threads
         self._engine = Engine(d, metric, ordering_source("adaptive"), tuning=tuning)
-        is_in_place = rows.dtype == np.float32 and not len(sample.ids)
-        self._piece = count if is_in_place else max(_VALUES_AT_ONCE // d, count // 8)
-        self._whole = rows if is_in_place else take_rows(rows, self._positions) if count <= self._piece else None
+        self._is_in_place = rows.dtype == np.float32 and not len(sample.ids)
+        self._piece = max(_VALUES_AT_ONCE // d, count // 16)  # a search needs several times its queries' memory
+        if count <= self._piece and not self._is_in_place:
+            self._rows, self._is_in_place = take_rows(rows, self._positions), True
         self._scores = np.empty(count)
 
     def assign(self, centroids: np.ndarray, labels: np.ndarray) -> float:
         """Label the members, and return the sum of their scores."""
         for start in range(0, len(labels), self._piece):
             some = slice(start, start + self._piece)
-            queries = take_rows(self._rows, self._positions[some]) if self._whole is None else self._whole
+            queries = self._rows[some] if self._is_in_place else take_rows(self._rows, self._positions[some])
             scores, found = self._engine.search(centroids, queries, 1, self._threads)
             self._scores[some], labels[some] = scores[:, 0], found[:, 0]
         self._engine.preparer.reset()  # the centroids are about to move

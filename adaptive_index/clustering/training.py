@@ -91,14 +91,16 @@ def _say_nothing(*words: object, flush: bool = False) -> None:
 
 def _check(table: Any, k: int, settings: Any, given: int, threads: int) -> None:
     total, d = table.shape
-    if not 0 < k <= total:
+    if k < 1:
+        raise RuntimeError(f"the number of clusters must be at least 1, not {k}")
+    if total < k:
         raise RuntimeError(
             f"Number of training points ({total}) should be at least as large as number of clusters ({k})"
         )
-    if given > k or settings.max_points_per_centroid < 1:
-        raise RuntimeError(
-            f"{k} clusters need at most {k} starting centroids, and max_points_per_centroid of at least 1"
-        )
+    if given > k:
+        raise RuntimeError(f"{k} clusters need at most {k} starting centroids, not {given}")
+    if settings.max_points_per_centroid == 0:
+        raise RuntimeError("max_points_per_centroid = 0 leaves no rows to train on")
 
     def is_finite(start: int) -> bool:
         with np.errstate(over="ignore"):
@@ -108,7 +110,7 @@ def _check(table: Any, k: int, settings: Any, given: int, threads: int) -> None:
     may_not_be = settings.check_input_data_for_NaNs and getattr(table.dtype, "kind", "f") not in "biu"
     if may_not_be and not all(run(is_finite, range(0, total, step), threads, new_stop_flag())):
         raise RuntimeError("input contains NaN's or Inf's")
-    if total < (least := k * settings.min_points_per_centroid) and total <= k * settings.max_points_per_centroid:
+    if total < (least := k * settings.min_points_per_centroid) and not 0 < k * settings.max_points_per_centroid < total:
         advice = f"please provide at least {least} training points"
         print(f"WARNING clustering {total} points to {k} centroids: {advice}", file=sys.stderr)
 
@@ -116,15 +118,15 @@ def _check(table: Any, k: int, settings: Any, given: int, threads: int) -> None:
 def _drawn(total: int, k: int, settings: Any, seed: int) -> np.ndarray | None:
     """Return the positions of faiss's sample, in its order, or None if it keeps all rows."""
     count = k * settings.max_points_per_centroid
-    if total <= count:
+    if not 0 < count < total:
         return None
     if not settings.use_faster_subsampling:
-        return _permutation(total, seed)[:count].astype(np.int64)
+        return permutation(total, seed)[:count].astype(np.int64)
     draws = swig.real.SplitMix64RandomGenerator(seed)
     return np.fromiter((draws.rand_int64() % total for _ in range(count)), np.int64, count)
 
 
-def _permutation(count: int, seed: int) -> np.ndarray:
+def permutation(count: int, seed: int) -> np.ndarray:
     if count >= 2**31:
         raise RuntimeError(f"Dataset too large ({count}) for standard subsampling; set use_faster_subsampling=true")
     order = np.empty(count, np.int32)
@@ -164,7 +166,7 @@ def _choose_centroids(
     """Fill the places after the given ones. Those are as the last restart left them, as in faiss."""
     (k, d), method = centroids.shape, getattr(settings, "init_method", 0)
     if given < k and method == 0:
-        centroids[given:] = take_rows(rows, drawn[_permutation(len(drawn), seed)[given:k]])
+        centroids[given:] = take_rows(rows, drawn[permutation(len(drawn), seed)[given:k]])
     elif given < k:
         chooser, vectors = swig.real.ClusteringInitialization(d, k - given), take_rows(rows, drawn)
         chooser.method, chooser.seed, chooser.afkmc2_chain_length = method, seed, settings.afkmc2_chain_length

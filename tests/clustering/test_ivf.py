@@ -1,10 +1,12 @@
 """IVF indexes are trained and filled by us, and are faiss's own in all else."""
 
 import pickle
+import tracemalloc
 
 import faiss as real
 import numpy as np
 import pytest
+from faiss.contrib.big_batch_search import big_batch_search
 
 import adaptive_index as ai
 from adaptive_index import faiss
@@ -90,7 +92,34 @@ def test_bad_input_adds_nothing():
     with pytest.raises(RuntimeError, match="is_trained"):
         index.add(ROWS)
     index.train(ROWS)
-    for arguments in [(ROWS[:, 1:], IDS), (ROWS, IDS[1:])]:
+    for arguments in [(ROWS[:, 1:], IDS), (ROWS, IDS[1:]), (ROWS, None)]:
         with pytest.raises(ai.InputError):
             index.add_with_ids(*arguments)
     assert index.ntotal == 0
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_faisss_helpers_know_the_class(form, request):
+    index = faiss.index_factory(D, f"IVF4,{form}")
+    index.train(ROWS)
+    index.add(ROWS)
+    expected = big_batch_search(real.clone_index(index), ROWS[:200], 3, method="knn_function")
+    assert_same(big_batch_search(index, ROWS[:200], 3, method="knn_function"), expected)
+    request.addfinalizer(ai.unpatch_faiss)
+    ai.patch_faiss()
+    assert_same(big_batch_search(real.clone_index(index), ROWS[:200], 3, method="knn_function"), expected)
+
+
+@pytest.mark.parametrize("form", ["SQ8", "PQ4x4np"])
+def test_codes_are_trained_on_faisss_sample_alone(form):
+    rows = np.random.default_rng(0).standard_normal((500_000, D), np.float32).astype(np.float16)
+    ours, theirs = (module.index_factory(D, f"IVF4,{form}") for module in (faiss, real))
+    tracemalloc.start()
+    try:
+        ours.train(rows)
+        assert tracemalloc.get_traced_memory()[1] < rows.nbytes
+    finally:
+        tracemalloc.stop()
+    theirs.quantizer.add(ours.quantizer.reconstruct_n(0, 4))
+    theirs.train(rows)
+    assert real.serialize_index(ours).tobytes() == real.serialize_index(theirs).tobytes()

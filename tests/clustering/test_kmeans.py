@@ -41,6 +41,7 @@ def has(setting):
         ({"spherical": True, "nredo": 2}, {}),
         ({"int_centroids": True, "niter": 1}, {}),
         ({"max_points_per_centroid": 50}, {"weights": WEIGHTS}),
+        ({"max_points_per_centroid": -1}, {}),
         ({}, {"init_centroids": ROWS[:K]}),
         ({"nredo": 2}, {"init_centroids": ROWS[:5]}),
         ({"frozen_centroids": True}, {"init_centroids": ROWS[5:11]}),
@@ -168,6 +169,17 @@ def test_a_memmap_takes_less_memory_than_its_sample_as_float32(tmp_path, dtype, 
     np.testing.assert_array_equal(found, expected)
     is_copied = dtype in (np.float64, np.int16)
     assert peak < (1 + is_copied) * 30_000 * 128 * 4
+
+
+def test_more_threads_take_no_more_memory(one_thread):
+    rows = vectors(20_000, d=768)
+    faiss.omp_set_num_threads(8)
+    tracemalloc.start()
+    try:
+        trained(faiss, rows, 256, niter=4)
+        assert tracemalloc.get_traced_memory()[1] < rows.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 @posix_only
