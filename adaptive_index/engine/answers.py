@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kernels.scans.delivering import PADDING, Answer
+from .kernels.scans.delivering import Answer
 from .kernels.stages.sorting import group_hits, rows_ascend, sort_hits_by_digit
 
 _NO_FLOATS, _NO_DOUBLES = np.empty((0, 0), np.float32), np.empty((0, 0))
@@ -24,12 +24,6 @@ def new_answer(queries: int, k: int, rounded: bool) -> Answer:
 
 def part_of(answer: Answer, part: slice) -> Answer:
     return Answer(answer.rounded[part], answer.scores[part], answer.ids[part])
-
-
-def fill_with_padding(answer: Answer, sign: float) -> None:
-    answer.ids.fill(-1)
-    answer.scores.fill(sign * np.inf)
-    answer.rounded.fill(sign * PADDING)
 
 
 class Hits(NamedTuple):

@@ -20,7 +20,7 @@ from .plan import Path, Plan, Request, Statistics, choose_plan
 from .preparing import Preparer
 from .runtime.arithmetic import with_subnormals
 from .runtime.threads import new_stop_flag, run
-from .selection import NO_CONDITIONS, Selection, without_surplus_copies
+from .selection import NO_CONDITIONS, Selection, spread_over, without_copies
 from .workspace import Workspace, borrow, give_back
 
 _FLOAT32, _INT64, _BYTE = np.dtype(np.float32), np.dtype(np.int64), np.dtype(np.uint8)
@@ -28,6 +28,7 @@ _NO_SCORES = np.empty((0, 0), np.float32)
 _NEVER_RAISED = new_stop_flag()
 _wanted = lru_cache(maxsize=64)(Wanted)
 _MOST_PLANS = 512
+_LEAST_LEFT_TO_PRUNE = 0.75  # of the rows, without their copies. In a layout, queries would still meet those
 _FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 
 
@@ -144,7 +145,11 @@ class Driver:
             if len(_repeatable) >= _MOST_PLANS:
                 _repeatable.clear()
             _repeatable[self._key_of(*job[:4])] = plan, selection.asked
-        searched = without_surplus_copies(job.rows, selection, job.k) if plan.seeks_copies else selection
+        searched = selection
+        if plan.copies_share < 1:
+            searched, kept = without_copies(job.rows, selection, job.k, plan.copies_share)
+            if planned.layout and kept < _LEAST_LEFT_TO_PRUNE:
+                planned = self._plainly(planned, job.rows, "so many rows are copies that reading the others is faster")
         if plan.guess_stride:
             searched = searched.with_conditions(guesses=(guesses := self._guesses(plan, job, searched)))
         self.follow(planned, job, searched)
@@ -176,6 +181,10 @@ class Driver:
             plan = _plan_for(request, self._statistics(len(rows), layout))
         return Planned(request, plan, plan.shape.sizes and layout)
 
+    def _plainly(self, planned: Planned, rows: np.ndarray, reason: str) -> Planned:
+        plan = _plan_for(planned.request, self._statistics(len(rows), None))
+        return Planned(planned.request, plan._replace(reason=reason), None)
+
     def _statistics(self, rows: int, layout: Layout | None, is_resting: bool = False) -> tuple:
         fixed = self.preparer.fixed_statistics
         if layout is None:
@@ -191,7 +200,7 @@ class Driver:
 
     def follow(self, planned: Planned, job: Nearest | Within, selection: Selection) -> list[Any]:
         """For a range, return what `take_hits` made of the hits."""
-        (request, plan, layout), asked, size = planned, selection.asked, planned.plan.chunk_queries
+        (_, plan, layout), asked, size = planned, selection.asked, planned.plan.chunk_queries
         is_one_call = plan.is_brief and plan.course.threads == 1 and asked.stop - asked.start <= size
         stop = _NEVER_RAISED if is_one_call else new_stop_flag()
         span, conditions = selection.for_kernel(len(job.rows), layout is not None)
@@ -210,8 +219,9 @@ class Driver:
         except MemoryError:
             if layout is None:
                 raise
-        plain = _plan_for(request, self._statistics(len(job.rows), None))  # which needs less
-        return self.follow(Planned(request, plain, None), job, selection)
+        return self.follow(
+            self._plainly(planned, job.rows, "there was no memory for pruning"), job, selection
+        )
 
     def _search_part(self, planned: Planned, job: Nearest | Within, call: Call, part: Span) -> list[Any]:
         """A part is one chunk, unless it is a range whose hits do not all fit."""
@@ -247,9 +257,8 @@ class Driver:
 
     def _guesses(self, plan: Plan, job: Nearest, selection: Selection) -> np.ndarray:
         """Return a score just above each query's likely k-th, which spares most of its candidates."""
-        count, stride, work = len(job.rows), plan.guess_stride, list[Work]()
-        starts, sample = np.arange(0, count - stride, stride), np.zeros(count, np.bool_)
-        sample[starts + np.random.default_rng(0).integers(stride, size=len(starts))] = True
+        sample, work = np.zeros(len(job.rows), np.bool_), list[Work]()
+        sample[spread_over(len(sample), plan.guess_stride)] = True
         found = new_answer(len(job.queries), plan.guess_rank, rounded=False)
         trial = job._replace(k=plan.guess_rank, answer=found, account=work, may_guess=False)
         self.nearest(trial, selection.of_rows(sample))

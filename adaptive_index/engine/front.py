@@ -5,12 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from .answers import NO_ANSWER, Found, Hits, fill_with_padding, new_answer
+from .answers import NO_ANSWER, Found, Hits, new_answer
 from .driver import Driver, Nearest, Within, Work
 from .explanation import Explanation
 from .kernels.allowances import allowances
 from .kernels.metrics import Metric, has_bounds, is_similarity, sign_of
 from .kernels.rows import STORED_TYPES, Span, positions_in, require_rows
+from .kernels.scans.delivering import PADDING
 from .kernels.scans.searching import Context
 from .kernels.scoring import scoring_of
 from .kernels.tuning import TUNING, Tuning
@@ -63,10 +64,6 @@ class Engine:
         has_arrays = metric.weights is not None or metric.categorical is not None
         context = (_new_context if has_arrays else _shared_context)(d, metric, tuning)
         self._driver = Driver(context, self.preparer)
-
-    @property
-    def prepared(self) -> bool:
-        return self.preparer.layout is not None
 
     def covers(self, rows: int) -> bool:
         """Whether searches are pruned over all of that many rows, but for a tail too short to slow them much."""
@@ -139,13 +136,14 @@ class Engine:
     def _nearest(self, job: Nearest, whole: Selection, filters: Filters | None) -> Found:
         answer = job.answer
         if job.k == 0 or len(job.queries) == 0:
-            fill_with_padding(answer, sign_of(self._metric.kind))
+            sign = sign_of(self._metric.kind)
+            answer.ids[:], answer.scores[:], answer.rounded[:] = -1, sign * np.inf, sign * PADDING
         elif filters is None:
             self._driver.nearest(job, whole)
         else:
-            job = job if filters.groups is None else job._replace(k=count_groups(filters.groups, job.k))
             for selection in selections(whole, filters, len(job.rows), job.threads, self._tuning):
-                self._driver.nearest(job, selection)
+                k = job.k if filters.groups is None else count_groups(filters.groups, selection.allowed, job.k)
+                self._driver.nearest(job._replace(k=k), selection)
         return answer.scores if answer.rounded is NO_ANSWER.rounded else answer.rounded, answer.ids
 
     def explain(

@@ -64,7 +64,7 @@ class Plan(NamedTuple):
     lost: float  # the time that this search loses for want of it
     preparing_cost: float
     # Before the scan
-    seeks_copies: bool
+    copies_share: float  # of the rows. If so many are copies of one, it pays to leave them out. Infinite if it cannot
     guess_stride: int  # one row in so many is searched first, for a guess at the thresholds. With 0, none is
     guess_rank: int  # which neighbour among those gives the guess
     # The scan
@@ -93,7 +93,6 @@ def choose_plan(request: Request, index: Statistics) -> Plan:
     guesses = request.may_guess and not (request.lists or request.is_grouped) and has_bounds(index.kind)
     stride = max(32, k // 32) if guesses and k >= tuning.large_k and queries >= 16 and rows >= 16 * k else 0
     expected = k / (stride or 1)
-    may_leave_copies = request.selected is None and not request.is_grouped and 0 < 16 * k <= rows
     by_window = chunk_queries > 1 and chunk_queries * k >= index.rows > tuning.window_bytes / index.d
     shape = Shape(
         queries=_rounded_up(chunk_queries),
@@ -107,15 +106,20 @@ def choose_plan(request: Request, index: Statistics) -> Plan:
         by_heads=path is Path.HEADS,
     )
     lost, preparing_cost = _loss_and_preparing_cost(request, index, rows)
-    seeks_copies = may_leave_copies and rows * cost_of(tuning.hashing, index.d) < tuning.hashing_share * cost
-    is_brief, is_whole = scanning + answering < tuning.brief, request.is_plain and request.selected is None
+    # Ties and filters can leave every row to be verified. Queries meet copies about as often as rows are copies.
+    worst = queries * max(rows, 1) * verifying_cost(tuning, index.kind, index.d)
+    hashing = cost_of(tuning.hashing, index.d)
+    seeks_copies = not request.lists and 0 < 16 * k <= rows and tuning.least_for_sampling * hashing < cost
+    copies_share = (max(index.rows * hashing / tuning.hashing_share - cost, 0) / worst) ** 0.5
+    is_brief = scanning + answering < tuning.brief and (worst < 8 * tuning.brief or path is Path.ASSIGNING)
+    is_whole = request.is_plain and request.selected is None
     is_one_call = path is Path.PLAIN and is_brief and threads == 1 and chunk_queries == queries
     return Plan(
         path,
         reason,
         lost,
         preparing_cost,
-        seeks_copies,
+        copies_share if seeks_copies else math.inf,
         guess_stride=stride,
         guess_rank=max(1, int(expected + tuning.guess_margin * expected**0.5 + 2)),
         chunk_queries=chunk_queries,

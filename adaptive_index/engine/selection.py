@@ -152,10 +152,11 @@ def _rows_listed(lists: Lists, allowed: Allowed, rows: int) -> Lists:
     return Lists(numbers, starts, keys)
 
 
-def count_groups(groups: np.ndarray, most: int) -> int:
-    """Return how many groups there are, up to `most`. A sample nearly always holds that many."""
+def count_groups(groups: np.ndarray, allowed: Allowed, most: int) -> int:
+    """Return how many groups are allowed, from 1 up to `most`. A sample nearly always holds that many."""
+    groups = groups if allowed is None else groups[allowed_flags(allowed, len(groups))]
     found = len(np.unique(groups[:: 1 + len(groups) // (8 * most + 64)]))
-    return most if found >= most else min(len(np.unique(groups)), most)
+    return most if found >= most else min(len(np.unique(groups)) or 1, most)
 
 
 def copies_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,10 +169,28 @@ def copies_of(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return firsts, earlier
 
 
-def without_surplus_copies(rows: np.ndarray, selection: Selection, k: int) -> Selection:
-    """Leave out the copies of a row that come after its first k, if a sample holds many. No bound tells them apart."""
-    sample = take_rows(rows, np.arange(0, len(rows), 1 + len(rows) // _COPIES_SAMPLE))
-    if copies_of(sample)[1].max() < _COPIES_THAT_COUNT:
-        return selection
-    skips_self = bool(selection.conditions and selection.conditions.get("skips_self"))
-    return selection.of_rows(copies_of(rows)[1] < k + skips_self)
+def spread_over(count: int, stride: int) -> np.ndarray:
+    """Return one position in each whole stride. They follow no pattern that the rows might share."""
+    starts = np.arange(0, count - stride + 1, stride)
+    return starts + np.random.default_rng(0).integers(stride, size=len(starts))
+
+
+def without_copies(rows: np.ndarray, selection: Selection, k: int, least_share: float) -> tuple[Selection, float]:
+    """Leave out the copies of a row that k earlier ones beat, if a sample holds many. Return the share left too."""
+    sample, asked = take_rows(rows, spread_over(len(rows), 1 + len(rows) // _COPIES_SAMPLE)), selection.conditions or {}
+    excluded, groups = asked.get("excluded"), asked.get("groups")
+    has_ids = excluded is not None and len(excluded.row_ids) > 0
+    are_few = copies_of(sample)[1].max() < max(_COPIES_THAT_COUNT, least_share * len(sample))
+    if are_few or (has_ids and groups is not None):  # one excluded id might take many groups with it
+        return selection, 1.0
+    firsts, earlier = copies_of(rows)
+    if has_ids or groups is not None or selection.allowed is not None:  # only one allowed copy of each label counts
+        labels = excluded.row_ids if excluded and has_ids else np.arange(len(rows)) if groups is None else groups
+        some, counts = np.flatnonzero(allowed_flags(selection.allowed, len(rows))), np.zeros(len(rows), np.int64)
+        some = some[np.lexsort((labels[some], firsts[some]))]
+        counts[some[np.append(True, (np.diff(firsts[some]) != 0) | (np.diff(labels[some]) != 0))]] = 1
+        order = np.argsort(firsts, kind="stable")
+        earlier[order] = np.cumsum(counts[order]) - counts[order]
+        earlier -= earlier[firsts]
+    is_kept = earlier < k + asked.get("skips_self", 0) + (np.diff(excluded.starts).max() if excluded else 0)
+    return selection.of_rows(is_kept), float(is_kept.mean())

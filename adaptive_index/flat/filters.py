@@ -1,6 +1,6 @@
 """Turns a search's `exclude`, `among` and `groups` into what the engine takes, or says what is wrong with them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,12 @@ def as_filters(keys: Keys, queries: int, exclude: IdLists, among: IdLists, group
 
 
 def _as_lists(given: IdLists, name: str, queries: int) -> Lists:
-    if isinstance(given, str | bytes | set | frozenset | Mapping) or not (hasattr(given, "__len__")):
-        raise InputError(f"{name} must be {_FORMS}, not a {type(given).__name__}")
     if hasattr(given, "tocsr"):
         lists = _of_sparse_matrix(given, name)
-    elif isinstance(given, list | tuple):
-        lists = _of_sequence(given, name)
+    elif isinstance(given, str | bytes | set | frozenset | Mapping) or not hasattr(given, "__len__"):
+        raise InputError(f"{name} must be {_FORMS}, not a {type(given).__name__}")
+    elif isinstance(given, Sequence):
+        lists = _of_sequence(list(given), name)
     else:
         array = converted(given, None, name)
         if array.ndim != 2 and (array.ndim, array.dtype) != (1, object):
@@ -66,7 +66,7 @@ def _of_matrix(matrix: np.ndarray, name: str) -> Lists:
     return Lists(numbers, np.arange(len(matrix) + 1) * matrix.shape[1], as_ids(matrix.reshape(-1), name))
 
 
-def _of_sequence(items: list[Any] | tuple[Any, ...], name: str) -> Lists:
+def _of_sequence(items: list[Any], name: str) -> Lists:
     """Queries that are given the same object share one list."""
     numbers: dict[int, int] = {}
     arrays = [np.empty(0, np.int64)]
@@ -92,5 +92,10 @@ def _as_positions(lists: Lists, keys: Keys) -> Lists:
     if keys.ids is None:
         return lists
     positions, starts, stops = keys.rows_of(lists.ids)
+    if (stops - starts > 1).any():  # an id that a list repeats would repeat all its rows
+        owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
+        order = np.lexsort((lists.ids, owners))
+        repeats = order[1:][(np.diff(owners) == 0) & (np.diff(lists.ids[order]) == 0)]
+        stops[repeats] = starts[repeats]
     ends = np.append(0, np.cumsum(stops - starts))
     return Lists(lists.numbers, ends[lists.starts], positions[runs(starts, stops - starts)])

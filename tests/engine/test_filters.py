@@ -70,7 +70,7 @@ def assert_filters_are_exact(rng, rows, values, queries, metric, groups, k, thre
 @pytest.mark.parametrize("grouping", GROUPINGS)
 @pytest.mark.parametrize("seed", range(4))
 def test_mixed_degenerate_rows(tune, seed, grouping, metric):
-    tune(merge_ratio=0, fewest_rows=50)
+    tune(merge_ratio=0, fewest_rows=50, least_for_sampling=0, hashing_share=[1e9, 1e-9][seed // 2])
     seed += 4 * list(GROUPINGS).index(grouping)
     rng, (rows, queries) = np.random.default_rng(seed), drawn(seed, [2, 7, 33, 70, 20], parts=2)
     rows[rng.integers(len(rows), size=6), 0] = [np.nan, np.inf, -np.inf] * 2

@@ -16,7 +16,7 @@ from tests.engine.support import assert_exact, draw, prepared_for, same_bits
 def test_linf_is_exact(shape, d):
     rows, queries = draw(d, 200, d, shape)
     engine = prepared_for(rows, "linf")
-    assert not engine.prepared
+    assert not engine.preparer.layout
     assert_exact(engine, rows, queries, 200, "linf", threads=3)
 
 

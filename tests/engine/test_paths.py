@@ -127,7 +127,7 @@ def test_a_batch_that_wants_much_of_the_index_is_scanned_plainly_and_starts_no_p
     for _ in range(20):
         engine.search(rows, batch, k, 1)
     engine.preparer.wait()
-    assert not engine.prepared
+    assert not engine.preparer.layout
 
 
 def test_far_queries_are_pruned(data):

@@ -151,9 +151,9 @@ def searches_before_preparing(monkeypatch, queries):
     engine = support.engine_for(rows, rotation=None, auto_prepare=True)
     for count in range(100):
         engine.search(rows, rows[:queries], 2, 1)
-        at_once = engine.prepared
+        at_once = bool(engine.preparer.layout)
         engine.preparer.wait()
-        if engine.prepared:
+        if bool(engine.preparer.layout):
             return count, at_once
 
 
@@ -235,6 +235,12 @@ def test_a_query_may_waste_what_pruning_would_save_it():
     assert whole_budget(1, 10) == COSTS.least_budget
 
 
-def test_copies_are_sought_only_by_a_search_that_dwarfs_the_cost():
-    assert [plan(queries, 2).seeks_copies for queries in (300, 400)] == [False, True]
-    assert not plan(1000, 2, is_grouped=True).seeks_copies
+def test_the_smaller_a_search_is_the_more_copies_it_takes_to_repay_hashing():
+    assert plan(1000, 2).copies_share == 0
+    assert 0 < plan(350, 2).copies_share < 0.1
+    assert plan(100, 2).copies_share == plan(1000, 2, lists=5).copies_share == math.inf
+
+
+def test_ctrl_c_waits_only_for_a_search_that_is_short_even_if_it_verifies_every_row():
+    assert prepared(1000, rows=15_000).is_brief
+    assert not prepared(1000, rows=17_000).is_brief

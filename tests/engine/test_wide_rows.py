@@ -28,5 +28,5 @@ def test_the_sums_of_a_layout(d, is_prepared, rotation, metric):
     signs = np.vstack([np.ones((1, d)), np.random.default_rng(d).choice([-1, 1], (15, d), p=[0.03, 0.97])])
     rows = np.vstack([signs, -signs]).astype(np.float32)
     engine = prepared_for(rows, metric, rotation=rotation)
-    assert engine.prepared == is_prepared
+    assert bool(engine.preparer.layout) == is_prepared
     assert_exact(engine, rows, rows[::4], 3, metric)

@@ -1,6 +1,7 @@
 """`exclude`, `among` and `groups` in the forms that users give them, behind every wrapper."""
 
 import tracemalloc
+from collections import deque
 
 import faiss
 import numpy as np
@@ -58,6 +59,8 @@ FORMS = {
     "csr": lambda: as_sparse(scipy.sparse.csr_matrix),
     "coo": lambda: as_sparse(scipy.sparse.coo_array),
     "csc": lambda: as_sparse(scipy.sparse.csc_array),
+    "dok": lambda: as_sparse(scipy.sparse.coo_array).todok(),
+    "a deque": lambda: deque(LISTS),
     "a stored zero": with_a_stored_zero,
 }
 
@@ -184,3 +187,33 @@ def test_memory_does_not_grow_with_queries_times_rows(name):
     finally:
         tracemalloc.stop()
     assert peak < 4000 * len(rows) / 8 / 2  # half of a bit for each pair
+
+
+def test_an_id_that_a_list_repeats_is_looked_up_once():
+    index, _ = with_rows(swap.index_factory(D, "IDMap,Flat"), ids=np.arange(len(ROWS)) // 1000)
+    tracemalloc.start()
+    try:
+        assert index.search(QUERIES[:1], 2, among=[np.ones(20_000, int)])[1].tolist() == [[1, 1]]
+        assert tracemalloc.get_traced_memory()[1] < 20_000 * 1000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+@pytest.mark.parametrize("form", ["Flat", "IDMap,Flat"])
+@pytest.mark.parametrize("asked", ["", "exclude", "groups", "params", "exclude groups params"])
+def test_copies_that_cannot_win_are_left_out_under_any_filter(tune, asked, form, prepared):
+    tune(least_for_sampling=0)
+    rows, rng = np.where(np.arange(len(ROWS))[:, None] % 3 > 0, 0, ROWS), np.random.default_rng(0)
+    index, ids = with_rows(swap.index_factory(D, form), rows, rng.integers(400, size=len(rows)))
+    queries, groups, selector = rows[:60], np.arange(len(rows)) // 9 % 50, faiss.IDSelectorRange(20, 2500)
+    given = {"exclude": [ids[: query % 30] for query in range(60)], "groups": groups}
+    options = {name: (given | {"params": faiss.SearchParameters(sel=selector)})[name] for name in asked.split()}
+    allowed = ~flags_of(options.get("exclude", [[]] * 60), ids) & ((ids >= 20) & (ids < 2500) | ("params" not in asked))
+    if prepared:
+        index.prepare()
+    assert_same(
+        index.search(queries, 5, **options), expected(rows, queries, 5, "l2", allowed, options.get("groups"), ids)
+    )
+    if form == "Flat" or len(options) < 2:
+        assert index.explain(queries, 5, **options).rows_verified < 60 * 300

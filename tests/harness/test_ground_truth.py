@@ -257,7 +257,7 @@ def with_layouts(tmp_path, monkeypatch):
     pruned, search = [], Part.search
 
     def spy(part, some, *arguments):
-        if part.engine.prepared:
+        if part.engine.preparer.layout:
             pruned.append(len(part.rows))
         return search(part, some, *arguments)
 

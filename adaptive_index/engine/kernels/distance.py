@@ -17,7 +17,6 @@ from .segments import Segment
 # Within these limits no float32 square overflows. A row or query beyond them is never filtered by codes or products.
 LONGEST = 2.0**40  # in the basis
 LARGEST_SQUARE = 2.0**100  # of rows that are not prepared
-_LEAST_LENGTH = 2.0**-100
 _NARROWING_SHARE = 2.0**-10
 _LONGEST_RADIUS = 2.0**50  # beyond every distance in the basis
 
@@ -49,12 +48,6 @@ def longest_distance(kind: int, length: float, d: int) -> float:
 @inlined
 def add_direct_terms(kind: int, q: Lanes, x: Lanes, sums: Lanes) -> Lanes:
     return simd.multiply_add(q, x, sums) if kind == INNER_PRODUCT else add_gaps(kind, q - x, sums)
-
-
-@inlined
-def direct_length(square: float) -> float:
-    """Return a query's length, and at least enough to cover what narrowing loses to underflow."""
-    return np.sqrt(square) + _LEAST_LENGTH
 
 
 @inlined

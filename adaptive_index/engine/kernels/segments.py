@@ -226,13 +226,6 @@ def prefetch_slot(segment: Segment, slot: int) -> None:
 
 
 @inlined
-def prefetch_summaries(segment: Segment, slot: int) -> None:
-    """Prefetch those of 16 slots."""
-    simd.prefetch(segment.summaries, slot)
-    simd.prefetch(segment.summaries, slot + LANES // 2)
-
-
-@inlined
 def from_upper_half(bits: int) -> np.float32:
     return np.uint32(np.int64(bits) << 16).view(np.float32)
 
@@ -243,8 +236,10 @@ def upper_half_rounded_up(value: float) -> np.int64:
 
 
 @inlined
-def load_summaries(segment: Segment, slot: int) -> tuple[Lanes, Lanes, Lanes]:
-    """Return the squares, steps and remainders of 16 slots."""
+def load_summaries(segment: Segment, slot: int, ahead: int) -> tuple[Lanes, Lanes, Lanes]:
+    """Return the squares, steps and remainders of 16 slots, and prefetch those that lie `ahead` of them."""
+    simd.prefetch(segment.summaries, slot + ahead)
+    simd.prefetch(segment.summaries, slot + ahead + LANES // 2)
     squares, halves = simd.alternate(simd.load(views.viewed_as(segment.summaries, np.int32), 2 * slot, _SUMMARY_WORDS))
     steps, remainders = simd.reinterpret(halves << 16, np.float32), simd.reinterpret(halves & -(2**16), np.float32)
     return simd.reinterpret(squares, np.float32), steps, remainders

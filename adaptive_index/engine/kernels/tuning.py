@@ -63,6 +63,7 @@ class Tuning(Struct):
     large_k: int = 100  # from here on a batch guesses its thresholds, and weighs what its survivors would cost
     survivors_per_neighbour: float = 5.0  # at such a k
     guess_margin: float = 2.5  # standard deviations of the k-th row's rank in a sample
+    least_for_sampling: float = 2**15  # rows that could be hashed in the time of a search that samples for copies
     cluster_share: float = 1 / 6  # of the mean squared distance from one query, within which others are its cluster
     fewest_in_a_cluster: int = 24  # queries, to repay rounding every row once more
     hashing_share: float = 0.25  # of a search's cost, that it may spend on leaving out copies

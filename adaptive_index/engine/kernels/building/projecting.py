@@ -5,7 +5,7 @@ import numpy as np
 from ..allowances import ROTATED_LENGTH
 from ..arguments import Doubles, FloatMatrix, Floats, IntMatrix, Longs, Struct, aligned_zeros
 from ..distance import LONGEST
-from ..language import LANES, SLICE, Lanes, inlined, kernel, padded, products, simd, subroutine
+from ..language import LANES, SLICE, inlined, kernel, padded, products, simd, subroutine
 from ..rows import Rows, as_rows, load_doubles
 
 AXIS_UNIT = 2.0**-15  # axes are stored in 16 bits
@@ -178,9 +178,5 @@ def _multiply(axes: np.ndarray, scratch: RotatingScratch, points: np.ndarray) ->
                     e, f = add(e, pairs, words[i + 4, pair]), add(f, pairs, words[i + 5, pair])
             for offset, sums in enumerate((a, b, c, d, e, f)):
                 if i + offset < len(points):
-                    _store(points[i + offset], panel, apart, sums, scratch.steps[i + offset])
-
-
-@inlined
-def _store(point: np.ndarray, panel: int, apart: int, sums: Lanes, step: float) -> None:
-    simd.store_apart(point, panel * LANES, simd.convert(sums, np.float32) * (step * AXIS_UNIT), LANES, apart * LANES)
+                    values = simd.convert(sums, np.float32) * (scratch.steps[i + offset] * AXIS_UNIT)
+                    simd.store_apart(points[i + offset], panel * LANES, values, LANES, apart * LANES)

@@ -14,7 +14,7 @@ from ..language import LANES, SLICE, Lanes, inlined, kernel, padded, simd, views
 from ..metrics import INNER_PRODUCT, L2, is_similarity, sign_of
 from ..rows import Rows, load_doubles, load_some
 from ..scoring import common_score
-from ..stages.panels import multiply_floats, new_panel, store_words
+from ..stages.panels import multiply, new_panel, store_words
 from ..tuning import GROUP
 from .delivering import Answer
 
@@ -80,7 +80,7 @@ def assign(rows: Rows, kind: int, allow: Allowances, factors: Factors, queries: 
             terms, each = factors.terms[row:], simd.repeat
             a, b, c = each(terms[0], SLICE), each(terms[1], SLICE), each(terms[2], SLICE)
             d, e, f = each(terms[3], SLICE), each(terms[4], SLICE), each(terms[5], SLICE)
-            a, b, c, d, e, f = multiply_floats(panel[0], factors.offsets[row:], rows.d, (a, b, c, d, e, f))
+            a, b, c, d, e, f = multiply(panel[0], factors.offsets[row:], 0, rows.d, (a, b, c, d, e, f))
             state = _rank(_rank(_rank(state, a, row), b, row + 1), c, row + 2)
             state = _rank(_rank(_rank(state, d, row + 3), e, row + 4), f, row + 5)
         margins = simd.load(squares, 0, SLICE) * allow.product + margin

@@ -13,7 +13,6 @@ from ..scoring import must_stop
 from ..segments import STRIP
 from ..stages.collecting import READ, REFINED, count_work
 from ..stages.columns import StripScratch, filter_by_columns, new_strip_scratch, prefetch_first_pass
-from ..stages.routing import task_count
 from ..stages.sorting import room_to_sort, sort_answer
 from ..tuning import Tuning
 from . import visiting
@@ -54,7 +53,7 @@ def scan_by_columns(scan: SegmentScan, team: Team, scratch: ColumnsScratch) -> N
     segment, geometry, round_, strips = scan.segment, scan.geometry, scan.queries.round, scratch.strips
     visit, masks, tuning = scratch.visits[0], strips.masks, scan.problem.tuning
     current, read, refined = next_task(team), 0, 0
-    while current < task_count(round_) and not must_stop(scan.problem):
+    while current < round_.task_count[0] and not must_stop(scan.problem):
         task, current = round_.tasks[current], next_task(team)
         number = task.block
         for place in range(task.start, task.stop):
@@ -75,7 +74,7 @@ def scan_by_columns(scan: SegmentScan, team: Team, scratch: ColumnsScratch) -> N
                     masks[i] = -1
             count = visiting.list_survivors(scan, number, query, masks, scratch.survivors)
             visiting.prefetch_survivors(segment, number, scratch.survivors[:count])
-            if place + 1 == task.stop and current < task_count(round_):
+            if place + 1 == task.stop and current < round_.task_count[0]:
                 _prefetch_task(scan, round_.tasks[current], tuning)
             visiting.finish_visit(scan, number, visit, scratch.survivors[:count], count)
             refined += count

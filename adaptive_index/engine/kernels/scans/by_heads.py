@@ -13,7 +13,6 @@ from ..segments import CHUNK
 from ..stages import heads
 from ..stages.collecting import READ, REFINED, count_work
 from ..stages.heads import MOST_ESTIMATED, Head, HeadQueries
-from ..stages.routing import task_count
 from ..stages.widths import HeadWidths, is_trusted, later_share, learn_width, sort_by_class, width_class, width_for
 from ..tuning import GROUP
 from . import visiting
@@ -53,7 +52,7 @@ def scan_by_heads(scan: SegmentScan, only_seeds: bool, learnt: HeadWidths, team:
     round_ = scan.queries.round
     while not must_stop(scan.problem):
         current = next_task(team)
-        if current >= task_count(round_):
+        if current >= round_.task_count[0]:
             break
         task = round_.tasks[current]
         number, visitors, count = task.block, round_.visitors[task.start : task.stop], 0

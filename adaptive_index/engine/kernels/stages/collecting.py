@@ -12,7 +12,7 @@ import numpy as np
 from ..arguments import DoubleMatrix, Doubles, LongMatrix, Longs, Struct, aligned_empty
 from ..language import HAS_SHORT_SUMS, LANES, atomics, inlined, padded, subroutine
 from ..selecting import cutoff, pad
-from .conditions import Conditions, Grouping, forbids_rows, keep_leaders, may_have
+from .conditions import Conditions, Grouping, keep_leaders, may_have
 from .sorting import HIT, ROW_BITS, HitArray, shell_sort
 
 # The counters. Of a range: its hits, and how many of the first queries it still answers. Of the work: coordinates read,
@@ -204,7 +204,8 @@ def lock(locks: np.ndarray, index: int) -> None:
 @inlined
 def keep_admitted(collector: Collector, query: int, candidates: Candidates, count: int) -> int:
     """Drop the candidates that the query may not have, and return how many are left. Only those may be collected."""
-    if not forbids_rows(collector.conditions):
+    conditions = collector.conditions
+    if not (len(conditions.flags) > 0 or conditions.skips_self or bool(conditions.excluded)):
         return count
     kept, lows, highs, rows = 0, candidates.lows, candidates.highs, candidates.rows
     for i in range(count):

@@ -82,11 +82,6 @@ def fill_tables(excluded: Exclusions, first: int, stop: int) -> None:
 
 
 @inlined
-def forbids_rows(conditions: Conditions) -> bool:
-    return len(conditions.flags) > 0 or conditions.skips_self or bool(conditions.excluded)
-
-
-@inlined
 def is_flagged(conditions: Conditions, row: int) -> bool:
     return len(conditions.flags) == 0 or conditions.flags[row]
 

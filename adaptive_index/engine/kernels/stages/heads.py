@@ -71,8 +71,7 @@ def _pack_rows(segment: Segment, geometry: Geometry, number: int, first: int, wi
     block, allow, words = segment.blocks[number], geometry.allow, views.viewed_as(segment.codes, np.int32)
     for row in range(0, MASK_BITS, LANES):
         slot = block.first_slot + first + row
-        segments.prefetch_summaries(segment, slot + MASK_BITS)
-        squares, steps, remainders = segments.load_summaries(segment, slot)
+        squares, steps, remainders = segments.load_summaries(segment, slot, MASK_BITS)
         inverses = simd.repeat(np.float32(1)) / steps
         left, errors = squares * (1 + allow.cancellation), steps * (allow.row_coding * block.error_per_step)
         if block.has_lifts:

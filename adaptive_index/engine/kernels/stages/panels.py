@@ -72,7 +72,8 @@ def row_step(values: np.ndarray, size: int, largest: float, longest_half: float)
 
 
 @inlined
-def _multiply(rows: np.ndarray, queries: np.ndarray, start: int, stop: int, sums: tuple[Lanes, ...]) -> tuple:
+def multiply(rows: np.ndarray, queries: np.ndarray, start: int, stop: int, sums: tuple[Lanes, ...]) -> tuple:
+    """Add to each of six sums the products of some words of a slice with one of the first six queries."""
     a, b, c, d, e, f = sums
     for word in range(start, stop):
         words = simd.load(rows, word * SLICE, SLICE)
@@ -86,17 +87,11 @@ def _multiply(rows: np.ndarray, queries: np.ndarray, start: int, stop: int, sums
 
 
 @inlined
-def multiply_floats(rows: np.ndarray, queries: np.ndarray, width: int, sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
-    """Add to each of six sums the products of a slice with one of the first six queries."""
-    return _multiply(rows, queries, 0, width, sums)
-
-
-@inlined
 def _multiply_stretch(rows: np.ndarray, coded: CodedQueries, first: int, start: int, stop: int) -> tuple[Lanes, ...]:
     starts, at, each = coded.starts[first:], start // _WORDS_SUMMED, simd.repeat
     a, b, c = each(starts[0, at], SLICE), each(starts[1, at], SLICE), each(starts[2, at], SLICE)
     d, e, f = each(starts[3, at], SLICE), each(starts[4, at], SLICE), each(starts[5, at], SLICE)
-    a, b, c, d, e, f = _multiply(rows, coded.words[first:], start, stop, (a, b, c, d, e, f))
+    a, b, c, d, e, f = multiply(rows, coded.words[first:], start, stop, (a, b, c, d, e, f))
     whole = products.whole_sums
     return whole(a), whole(b), whole(c), whole(d), whole(e), whole(f)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arguments import Floats, Longs, Struct, UnsignedShorts
 from ..distance import Geometry, add_gaps
-from ..language import LANES, inlined, padded, simd, subroutine
+from ..language import LANES, padded, simd, subroutine
 from ..segments import CENTRE, HIGH, LOW, Segment
 from ..selecting import count_up_to, cutoff
 
@@ -27,7 +27,7 @@ class Round(Struct):
     wanted: Annotated[np.ndarray, np.uint16, 2]  # (padded blocks / 16, queries): a bit for each block of this round
     tasks: Annotated[np.ndarray, TASK, 1]
     visitors: UnsignedShorts  # the queries of each task. A chunk has far fewer than 2^16
-    counts: Longs  # (1,): of the tasks
+    task_count: Longs  # (1,)
     present: UnsignedShorts  # scratch: the queries that want any of 16 blocks
 
 
@@ -37,7 +37,7 @@ def new_round(queries: int, blocks: int, threads: int) -> Round:
         wanted=np.empty((padded(blocks) // LANES, queries), np.uint16),
         tasks=np.empty(blocks + 4 * threads + 1, TASK),
         visitors=np.empty(queries * blocks + 1, np.uint16),
-        counts=np.zeros(1, np.int64),
+        task_count=np.zeros(1, np.int64),
         present=np.empty(queries + 1, np.uint16),
     )
 
@@ -117,10 +117,5 @@ def list_tasks(round_: Round, queries: int, blocks: int, threads: int) -> int:
                 task, tasks = round_.tasks[tasks], tasks + 1
                 task.block = group * LANES + bit
                 task.start, task.stop = start + count * part // parts, start + count * (part + 1) // parts
-    round_.counts[0] = tasks
+    round_.task_count[0] = tasks
     return tasks
-
-
-@inlined
-def task_count(round_: Round) -> int:
-    return round_.counts[0]

@@ -67,7 +67,7 @@ def sort_answer(scores: np.ndarray, rows: np.ndarray, count: int) -> int:
         ends[bucket] = 0
     for i in range(count):
         ends[int((scores[i] - least) * scale)] += 1
-    _counts_to_starts(ends[:buckets], count)
+    counts_to_starts(ends[:buckets], count)
     for i in range(count):
         bucket = int((scores[i] - least) * scale)
         scores[ends[bucket]], rows[ends[bucket]] = scores[i], rows[i]
@@ -82,7 +82,7 @@ def sort_answer(scores: np.ndarray, rows: np.ndarray, count: int) -> int:
 
 
 @inlined
-def _counts_to_starts(counts: np.ndarray, start: int) -> None:
+def counts_to_starts(counts: np.ndarray, start: int) -> None:
     for i in range(len(counts)):
         counts[i], start = start, start + counts[i]
 
@@ -95,7 +95,7 @@ def sort_into_windows(rows: np.ndarray, count: int, shift: int, starts: np.ndarr
     for i in range(count):
         spare[i] = rows[i]
         starts[rows[i] >> shift] += 1
-    _counts_to_starts(starts, 0)
+    counts_to_starts(starts, 0)
     for i in range(count):
         rows[starts[spare[i] >> shift]] = spare[i]
         starts[spare[i] >> shift] += 1
@@ -116,7 +116,7 @@ def group_hits(hits: HitArray, sign: float, ends: Longs, rounded: Floats, scores
     """Write the hits query by query, and where each query's end. One of `rounded` and `scores` is empty."""
     for i in range(len(hits)):
         ends[hits[i].key >> ROW_BITS] += 1
-    _counts_to_starts(ends, 0)
+    counts_to_starts(ends, 0)
     for i in range(len(hits)):
         query = hits[i].key >> ROW_BITS
         place, ends[query] = ends[query], ends[query] + 1
@@ -133,7 +133,7 @@ def sort_hits_by_digit(hits: HitArray, shift: int, starts: Longs, target: HitArr
     mask = len(starts) - 1
     for i in range(len(hits)):
         starts[hits[i].key >> shift & mask] += 1
-    _counts_to_starts(starts, 0)
+    counts_to_starts(starts, 0)
     for i in range(len(hits)):
         digit = hits[i].key >> shift & mask
         target[starts[digit]] = hits[i]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..allowances import Allowances
 from ..arguments import Doubles, FloatMatrix, Struct, aligned_zeros
-from ..distance import LARGEST_SQUARE, add_direct_terms, direct_length, direct_scale, direct_values
+from ..distance import LARGEST_SQUARE, add_direct_terms, direct_scale, direct_values
 from ..language import INSTRUCTION_SET, LANES, Lanes, inlined, padded, simd, subroutine, views
 from ..metrics import INNER_PRODUCT, L1, L2, has_bounds, is_similarity
 from ..rows import Rows, Span, floats_of, holds_doubles, prefetch_row, row_at, rows_ahead
@@ -14,6 +14,7 @@ from .bounded_tile import TILE_STRIDE, BoundedTile, QueryScale
 ROWS_AT_ONCE = 4
 QUERIES_AT_ONCE = 4 if INSTRUCTION_SET.lanes == 16 else 2  # their sums with those rows fill half of the registers
 _REGISTER = INSTRUCTION_SET.lanes
+_LEAST_LENGTH = 2.0**-100  # of a query, which covers what narrowing loses to underflow
 _BLOCK = ROWS_AT_ONCE * _REGISTER
 
 
@@ -36,8 +37,8 @@ def narrow_query(rows: Rows, kind: int, wide: np.ndarray, narrowed: NarrowedQuer
         simd.store(narrowed.values[query], j, narrow)
         changes = changes + simd.magnitude(values - simd.convert(narrow, np.float64))
         squares = simd.multiply_add(values, values, squares)
-    square = simd.total(squares)
-    length = narrowed.lengths[query] = direct_length(square) if square < LARGEST_SQUARE and has_bounds(kind) else np.nan
+    is_served = simd.total(squares) < LARGEST_SQUARE and has_bounds(kind)
+    length = narrowed.lengths[query] = np.sqrt(simd.total(squares)) + _LEAST_LENGTH if is_served else np.nan
     narrowed.roundings[query] = length if holds_doubles(rows) or simd.total(changes) > 0 else 0.0
 
 

@@ -10,6 +10,7 @@ from ..arguments import Floats, Longs, Struct
 from ..language import LANES, inlined, simd, subroutine, views
 from ..segments import CHUNK
 from ..tuning import Tuning
+from .sorting import counts_to_starts
 
 _CLASSES = 48
 _TRUSTED_SAMPLES = 8
@@ -43,9 +44,7 @@ def sort_by_class(visits: np.ndarray, block: np.record, sequence: np.ndarray) ->
         starts[number] = 0
     for i in range(len(visits)):
         starts[width_class(visits[i], block)] += 1
-    start = 0
-    for number in range(_CLASSES):
-        starts[number], start = start, start + starts[number]
+    counts_to_starts(starts, 0)
     for i in range(len(visits)):
         number = width_class(visits[i], block)
         sequence[starts[number]] = i
