@@ -219,9 +219,7 @@ class Driver:
         except MemoryError:
             if layout is None:
                 raise
-        return self.follow(
-            self._plainly(planned, job.rows, "there was no memory for pruning"), job, selection
-        )
+        return self.follow(self._plainly(planned, job.rows, "there was no memory for pruning"), job, selection)
 
     def _search_part(self, planned: Planned, job: Nearest | Within, call: Call, part: Span) -> list[Any]:
         """A part is one chunk, unless it is a range whose hits do not all fit."""
