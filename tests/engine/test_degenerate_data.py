@@ -143,7 +143,7 @@ def test_a_tight_cluster_of_queries_is_multiplied_apart(tune, watch, seed, metri
 @euclidean_metrics
 @pytest.mark.parametrize("seed", range(16))
 def test_the_nearest_of_a_few_rows_for_many_queries(tune, watch, seed, metric):
-    tune(thread_handover=1e-3)
+    tune(thread_handover=1e-3, assigning=Cost(0, 0))  # so that every instruction set takes this path
     rng, (rows, queries) = np.random.default_rng(seed), drawn(seed, [1, 2, 7, 8, 16, 33, 70, 130], parts=2)
     rows = rng.permutation(rows[np.abs(rows).max(axis=1) < 1e13])[:300]  # a longer row rules the kernel out
     # Queries halfway between two rows are the hardest to decide.
