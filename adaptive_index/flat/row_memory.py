@@ -7,6 +7,7 @@ grows in place. faiss ends the process if it is asked to resize a view, so the s
 import ctypes
 import mmap
 import struct
+import time
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,8 @@ LEAST_SIZE = 2 * _HUGE_PAGE if hasattr(mmap, "MADV_HUGEPAGE") and hasattr(faiss,
 # its tag, d, the bytes in a row, ntotal, is_trained, the metric, and the number of bytes that follow.
 _HEADER = struct.Struct("<4siiq?iQ")
 _START = 64  # of the rows, on a cache line
+# Seconds. Small pages of the same size take about the first. The second allows for being interrupted.
+_MOST_FOR_A_HUGE_PAGE, _MOST_DELAY = 1e-3, 6e-3
 
 
 class RowMemory:
@@ -44,14 +47,18 @@ class RowMemory:
         parts = [rows] if self._memory else [swig.rows_view(self._flat), rows]
         count = self._count + sum(map(len, parts))
         memory = self._memory or _new_memory()
+        start, size = self._count, len(memory)
         try:
             self._resize(memory, count)
-            start = self._count
+            if are_slow := len(memory) > size and _huge_pages_are_slow(memory, size):
+                _advise(memory, mmap.MADV_NOHUGEPAGE)
             for part in parts:
                 self._rows(memory, count)[start : (start := start + len(part))] = part.view(np.uint8)
             self._memory, self._count = memory, count
         finally:
             run_to_the_end(self._show)
+        if are_slow:
+            _advise(memory, mmap.MADV_HUGEPAGE)  # the system may then merge the small ones at its leisure
 
     def truncate(self, count: int) -> None:
         self._count = min(count, self._count)
@@ -91,9 +98,28 @@ def _new_memory() -> mmap.mmap:
         memory = mmap.mmap(-1, _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError("there is no room for the rows") from error
-    with suppress(OSError):  # the system may have no huge pages
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    _advise(memory, mmap.MADV_HUGEPAGE)
     return memory
+
+
+def _advise(memory: mmap.mmap, advice: int) -> None:
+    with suppress(OSError):  # the system may have no huge pages
+        memory.madvise(advice)
+
+
+def _huge_pages_are_slow(memory: mmap.mmap, start: int) -> bool:
+    """Touch the new pages for as long as they come quickly.
+
+    A huge page can take several times as long as small ones: the system may have to make room for it, and a virtual
+    machine may have given its free huge pages back to the host.
+    """
+    deadline = time.perf_counter() + _MOST_DELAY
+    for place in range(start, len(memory), _HUGE_PAGE):
+        memory[place] = 0
+        deadline = min(deadline + _MOST_FOR_A_HUGE_PAGE, (now := time.perf_counter()) + _MOST_DELAY)
+        if now > deadline:
+            return True
+    return False
 
 
 def _bytes_at(memory: mmap.mmap, start: int, size: int) -> np.ndarray:

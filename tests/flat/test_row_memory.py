@@ -3,7 +3,9 @@
 import copy
 import gc
 import itertools
+import mmap
 import pickle
+from types import SimpleNamespace
 
 import faiss
 import numpy as np
@@ -55,6 +57,20 @@ def test_rows_move_in_once_they_are_many_and_then_grow():
         assert index._store._memory
         assert_exact(index, LARGE[:stop])
     np.testing.assert_array_equal(index.reconstruct_n(), LARGE)
+
+
+@pytest.mark.parametrize(("seconds_for_a_page", "gives_up"), [(2e-4, False), (5e-3, True)])
+def test_huge_pages_that_are_slow_to_come_are_not_waited_for(monkeypatch, seconds_for_a_page, gives_up):
+    advice, advise, rows = [], row_memory._advise, np.tile(LARGE, (3, 1))
+    monkeypatch.setattr(
+        row_memory, "time", SimpleNamespace(perf_counter=itertools.count(0, seconds_for_a_page).__next__)
+    )
+    monkeypatch.setattr(row_memory, "_advise", lambda memory, what: (advice.append(what), advise(memory, what)))
+    index = filled(rows)
+    index.add(rows)  # memory with two kinds of page must still grow
+    assert (mmap.MADV_NOHUGEPAGE in advice) == gives_up
+    assert advice[-1] == mmap.MADV_HUGEPAGE
+    np.testing.assert_array_equal(index.reconstruct_n(), np.vstack([rows, rows]))
 
 
 @pytest.mark.parametrize("form", ["IDMap2,Flat", "IDMap2,SQfp16"])
