@@ -8,6 +8,7 @@ import ctypes
 import mmap
 import struct
 import time
+import weakref
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -28,6 +29,7 @@ _HEADER = struct.Struct("<4siiq?iQ")
 _START = 64  # of the rows, on a cache line
 # Seconds. Small pages of the same size take about the first. The second allows for being interrupted.
 _MOST_FOR_A_HUGE_PAGE, _MOST_DELAY = 1e-3, 6e-3
+_memories: list[weakref.ref[mmap.mmap]] = []  # all that were made until one was freed
 
 
 class RowMemory:
@@ -50,7 +52,7 @@ class RowMemory:
         start, size = self._count, len(memory)
         try:
             self._resize(memory, count)
-            if are_slow := len(memory) > size and _huge_pages_are_slow(memory, size):
+            if are_slow := len(memory) > size and not _has_freed_rows() and _huge_pages_are_slow(memory, size):
                 _advise(memory, mmap.MADV_NOHUGEPAGE)
             for part in parts:
                 self._rows(memory, count)[start : (start := start + len(part))] = part.view(np.uint8)
@@ -99,7 +101,14 @@ def _new_memory() -> mmap.mmap:
     except OSError as error:
         raise MemoryError("there is no room for the rows") from error
     _advise(memory, mmap.MADV_HUGEPAGE)
+    if not _has_freed_rows():
+        _memories.append(weakref.ref(memory))
     return memory
+
+
+def _has_freed_rows() -> bool:
+    """A program that drops its indexes and fills new ones gets the same huge pages again, and so waits only once."""
+    return None in [memory() for memory in _memories]
 
 
 def _advise(memory: mmap.mmap, advice: int) -> None:

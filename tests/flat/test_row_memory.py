@@ -59,18 +59,27 @@ def test_rows_move_in_once_they_are_many_and_then_grow():
     np.testing.assert_array_equal(index.reconstruct_n(), LARGE)
 
 
-@pytest.mark.parametrize(("seconds_for_a_page", "gives_up"), [(2e-4, False), (5e-3, True)])
-def test_huge_pages_that_are_slow_to_come_are_not_waited_for(monkeypatch, seconds_for_a_page, gives_up):
+@pytest.mark.parametrize(
+    ("seconds_for_a_page", "has_dropped_one", "gives_up"),
+    [(2e-4, False, False), (5e-3, False, True), (5e-3, True, False)],
+)
+def test_slow_huge_pages_are_waited_for_only_if_they_will_be_used_again(
+    monkeypatch, seconds_for_a_page, has_dropped_one, gives_up
+):
+    monkeypatch.setattr(row_memory, "_memories", [])
+    index = filled(LARGE)
+    if has_dropped_one:
+        filled(LARGE)
+        gc.collect()
     advice, advise, rows = [], row_memory._advise, np.tile(LARGE, (3, 1))
-    monkeypatch.setattr(
-        row_memory, "time", SimpleNamespace(perf_counter=itertools.count(0, seconds_for_a_page).__next__)
-    )
+    clock = SimpleNamespace(perf_counter=itertools.count(0, seconds_for_a_page).__next__)
+    monkeypatch.setattr(row_memory, "time", clock)
     monkeypatch.setattr(row_memory, "_advise", lambda memory, what: (advice.append(what), advise(memory, what)))
-    index = filled(rows)
+    index.add(rows)
     index.add(rows)  # memory with two kinds of page must still grow
     assert (mmap.MADV_NOHUGEPAGE in advice) == gives_up
-    assert advice[-1] == mmap.MADV_HUGEPAGE
-    np.testing.assert_array_equal(index.reconstruct_n(), np.vstack([rows, rows]))
+    assert advice[-1:] != [mmap.MADV_NOHUGEPAGE]
+    np.testing.assert_array_equal(index.reconstruct_n(), np.vstack([LARGE, rows, rows]))
 
 
 @pytest.mark.parametrize("form", ["IDMap2,Flat", "IDMap2,SQfp16"])
