@@ -147,8 +147,12 @@ def index_file(tmp_path):
 def test_a_whole_index_file_of_the_same_metric_keeps_its_layout(client, index_file, metric, word, shard_rows, segments):
     index = ShardedIndex(client, index_file, metric, shard_rows=shard_rows)
     np.testing.assert_equal(index.search(QUERIES, 9), oracle.search(ROWS, QUERIES, 9, word))
-    sizes = client.map(lambda shard: [size.rows for size in shard.part.engine.preparer.segment_sizes()], index._shards)
-    assert client.gather(sizes) == segments
+
+    def segment_rows(shard):
+        layout = shard.part.engine.preparer.layout
+        return [size.rows for size in layout.segment_sizes] if layout else []
+
+    assert client.gather(client.map(segment_rows, index._shards)) == segments
 
 
 @pytest.mark.parametrize("shard_rows", [12_000, 5000])

@@ -13,7 +13,7 @@ BIN = Path(sys.executable).parent
 # The page's commands run in this environment and leave it as it was.
 PREAMBLE = """
 pip() { python -m pip "$@" --target "$SCRATCH/packages"; }
-make() { HOME="$SCRATCH" command make -f asv_bench/bench.mk BIN="$BIN" VENV="$SCRATCH" "$@"; }
+make() { HOME="$SCRATCH" command make -f asv_bench/bench.mk --old-file kernels BIN="$BIN" VENV="$SCRATCH" "$@"; }
 """
 
 

@@ -19,23 +19,17 @@ PROGRAM = """
     searches = []
     if mode == "patched":
         import adaptive_index as ai
-        from adaptive_index.engine import Engine, search_if_small
+        from adaptive_index.engine import Engine
         ai.patch_faiss()
 
         def counted(method):
             return lambda *arguments: searches.append(1) or method(*arguments)
-
-        def counted_if_small(*arguments):
-            found = search_if_small(*arguments)
-            searches.extend([1] if found else [])
-            return found
 
         def refuse(self, writer):
             assert writer is None, f"handed over by {writer}"
             hand_over(self, writer)
 
         Engine.search, Engine.range_search = counted(Engine.search), counted(Engine.range_search)
-        ai.flat.store.search_if_small = counted_if_small
         hand_over, ai.flat.store.Store.hand_over = ai.flat.store.Store.hand_over, refuse
 
     from tests.faiss.libraries import SESSIONS
