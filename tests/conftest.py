@@ -53,9 +53,14 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture
-def one_thread():
+def set_threads():
+    """Return a function that sets faiss's threads until the test ends."""
+    usual = faiss.omp_get_max_threads()
+    yield faiss.omp_set_num_threads
+    faiss.omp_set_num_threads(usual)
+
+
+@pytest.fixture
+def one_thread(set_threads):
     """For tests that call faiss many times on a few rows. Its threads would spin, waiting for a busy core."""
-    threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
-    yield
-    faiss.omp_set_num_threads(threads)
+    set_threads(1)

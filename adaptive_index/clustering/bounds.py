@@ -108,9 +108,8 @@ class Bounds:
         some = np.arange(0, count, max(count // _BASIS_SAMPLE, 8))
         if 2 * count * k * tuning.multiplying.per_column > tuning.finding_axes * d * d and count >= 16 * d:
             kept = (1 - tuning.uncoded_share,) * 2
-            basis = with_blas_threads(
-                1, fit_basis, self._vectors(some), count, _L2, "auto", kept
-            )  # idle ones would spin
+            # More threads of the BLAS would spin afterwards, on the cores that the assignments need.
+            basis = with_blas_threads(1, fit_basis, self._vectors(some), count, _L2, "auto", kept)
             if basis.width <= tuning.most_rotated_share * d:
                 return basis
         return fit_basis(self._vectors(some[::16]), count, _L2, None)

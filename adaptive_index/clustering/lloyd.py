@@ -57,11 +57,8 @@ def iterate(
     search, bounds = _Search(rows, sample, metric, threads, tuning), None
     # Bounds give no scores. Whether they are kept depends on the processor, so how the objective is found must not.
     wants_bounds = is_summed = bounds_pay(metric.kind, count, k, d, iterations, tuning)
-    shares, counts, objectives = (
-        _NO_WEIGHTS if weights is None else weights.astype(np.float64),
-        np.empty(k),
-        np.empty(k),
-    )
+    shares = _NO_WEIGHTS if weights is None else weights.astype(np.float64)
+    counts, objectives = np.empty(k), np.empty(k)
     totals, kind = counts if weights is None else np.empty(k), metric.kind if is_summed else NO_OBJECTIVE
     members = Members(labels, last_labels, shares, totals, centroids, objectives, rules.frozen, kind)
     steps = [members]

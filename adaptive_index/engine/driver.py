@@ -14,6 +14,7 @@ from .kernels.scans.assigning import FEWEST_QUERIES, UNDECIDED, assign_queries
 from .kernels.scans.delivering import Answer
 from .kernels.scans.searching import Call, Context, project_for_ordering, search_chunk
 from .kernels.stages.collecting import ANSWERED, HITS, READ, VERIFIED, Wanted
+from .kernels.tuning import Tuning
 from .layout.prepared import Layout
 from .ordering import OrderingError
 from .plan import Path, Plan, Request, Statistics, choose_plan
@@ -28,8 +29,6 @@ _NO_SCORES = np.empty((0, 0), np.float32)
 _NEVER_RAISED = new_stop_flag()
 _wanted = lru_cache(maxsize=64)(Wanted)
 _MOST_PLANS = 512
-_LEAST_LEFT_TO_PRUNE = 0.75  # of the rows, without their copies. In a layout, queries would still meet those
-_FAILURES_BEFORE_RESTING = 4  # queries; fewer may just be odd ones
 
 
 class Work(NamedTuple):
@@ -86,9 +85,9 @@ class _BackOff:
         self.resting, was_resting = self.resting - queries, self.resting > 0
         return was_resting
 
-    def record(self, queries: int, given_up: int, rest_factor: int) -> None:
+    def record(self, queries: int, given_up: int, tuning: Tuning) -> None:
         self.failed = self.failed + queries if 2 * given_up > queries else 0
-        self.resting = min(self.failed, 4 * queries) * rest_factor if self.failed >= _FAILURES_BEFORE_RESTING else 0
+        self.resting = min(self.failed, 4 * queries) * tuning.rest_factor if self.failed >= tuning.rest_after else 0
 
 
 _repeatable: dict[tuple, tuple[Plan, Span]] = {}  # of all engines, since a program may make one for each search
@@ -148,7 +147,7 @@ class Driver:
         searched = selection
         if plan.copies_share < 1:
             searched, kept = without_copies(job.rows, selection, job.k, plan.copies_share)
-            if planned.layout and kept < _LEAST_LEFT_TO_PRUNE:
+            if planned.layout and kept < self.context.tuning.least_left_to_prune:
                 planned = self._plainly(planned, job.rows, "so many rows are copies that reading the others is faster")
         if plan.guess_stride:
             searched = searched.with_conditions(guesses=(guesses := self._guesses(plan, job, searched)))
@@ -230,7 +229,7 @@ class Driver:
             if call.stop is not _NEVER_RAISED and call.stop[0]:
                 return taken
             if given_up or (layout and self._back_offs):
-                self._back_off(request).record(count, given_up, self.context.tuning.rest_factor)
+                self._back_off(request).record(count, given_up, self.context.tuning)
             found = workspace.chunk.found
             if isinstance(job, Nearest):
                 if job.account is not None:

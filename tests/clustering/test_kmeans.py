@@ -79,17 +79,14 @@ def test_it_is_exact_where_faiss_is_not():
     np.testing.assert_array_equal(found, centroids)
 
 
-def test_threads_and_bounds_change_no_bit(monkeypatch):
-    rows, before, results = vectors(9000, d=D), faiss.omp_get_max_threads(), set()
+def test_threads_and_bounds_change_no_bit(set_threads, monkeypatch):
+    rows, results = vectors(9000, d=D), set()
     assert bounds.bounds_pay(0, len(rows), 64, D, 10, bounds.Tuning())
-    try:
-        for threads in (1, 2, 5, 1):
-            faiss.omp_set_num_threads(threads)
-            kmeans = trained(faiss, rows, 64, niter=10)
-            results.add((kmeans.centroids.tobytes(), kmeans.obj.tobytes()))
-            monkeypatch.setattr("adaptive_index.clustering.lloyd.bounds_pay", lambda *_, pays=threads < 5: pays)
-    finally:
-        faiss.omp_set_num_threads(before)
+    for threads in (1, 2, 5, 1):
+        set_threads(threads)
+        kmeans = trained(faiss, rows, 64, niter=10)
+        results.add((kmeans.centroids.tobytes(), kmeans.obj.tobytes()))
+        monkeypatch.setattr("adaptive_index.clustering.lloyd.bounds_pay", lambda *_, pays=threads < 5: pays)
     assert len(results) == 1
 
 
@@ -171,9 +168,9 @@ def test_a_memmap_takes_less_memory_than_its_sample_as_float32(tmp_path, dtype, 
     assert peak < (1 + is_copied) * 30_000 * 128 * 4
 
 
-def test_more_threads_take_no_more_memory(one_thread):
+def test_more_threads_take_no_more_memory(set_threads):
     rows = vectors(20_000, d=768)
-    faiss.omp_set_num_threads(8)
+    set_threads(8)
     tracemalloc.start()
     try:
         trained(faiss, rows, 256, niter=4)

@@ -153,7 +153,7 @@ def searches_before_preparing(monkeypatch, queries):
         engine.search(rows, rows[:queries], 2, 1)
         at_once = bool(engine.preparer.layout)
         engine.preparer.wait()
-        if bool(engine.preparer.layout):
+        if engine.preparer.layout:
             return count, at_once
 
 
@@ -215,7 +215,7 @@ def rest_after(*outcomes, queries=1):
     """Return how many queries go straight to the plain scan after searches of (queries, given up)."""
     back_off = _BackOff()
     for outcome in outcomes:
-        back_off.record(*outcome, COSTS.rest_factor)
+        back_off.record(*outcome, COSTS)
     return queries * next(count for count in range(10**6) if not back_off.rests(queries))
 
 

@@ -203,7 +203,7 @@ def in_openmp():
 
 
 @posix_only
-def test_faisss_openmp_does_not_hang_a_forked_child(request):
+def test_faisss_openmp_does_not_hang_a_forked_child(set_threads):
     def use_all():
         threads = faiss.omp_get_max_threads()
         for call in calls:
@@ -211,8 +211,7 @@ def test_faisss_openmp_does_not_hang_a_forked_child(request):
         assert faiss.omp_get_max_threads() == threads
 
     calls = in_openmp()
-    request.addfinalizer(partial(faiss.omp_set_num_threads, faiss.omp_get_max_threads()))
-    faiss.omp_set_num_threads(2)
+    set_threads(2)
     use_all()
     assert succeeds_in_a_fork(use_all)
 

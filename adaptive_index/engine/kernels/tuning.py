@@ -59,6 +59,7 @@ class Tuning(Struct):
     selected_share_batch: float = 1 / 3
     least_budget: float = 60e3  # for a query's survivors: on a small index a second scan would take as long to start
     first_share: float = 0.3  # of a query's budget, given at the start, since the nearest blocks hold most survivors
+    rest_after: int = 4  # queries for which pruning has failed in a row; fewer may just be odd ones
     rest_factor: int = 8  # after pruning fails, up to this many times as many queries go without it
     large_k: int = 100  # from here on a batch guesses its thresholds, and weighs what its survivors would cost
     survivors_per_neighbour: float = 5.0  # at such a k
@@ -67,6 +68,7 @@ class Tuning(Struct):
     cluster_share: float = 1 / 6  # of the mean squared distance from one query, within which others are its cluster
     fewest_in_a_cluster: int = 24  # queries, to repay rounding every row once more
     hashing_share: float = 0.25  # of a search's cost, that it may spend on leaving out copies
+    least_left_to_prune: float = 0.75  # of the rows, without their copies. In a layout, queries would still meet those
 
     # Threads and chunks
     thread_handover: float = 175e3  # a thread is worth waking for at least this much work

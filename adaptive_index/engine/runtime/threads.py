@@ -74,7 +74,8 @@ class BackgroundTask:
 
     def _run(self, work: Callable[["BackgroundTask"], object]) -> None:
         try:
-            self.stop[0] |= _is_exiting
+            if _is_exiting:
+                self.stop[0] = True
             with_subnormals(work, self)
         except BaseException as error:
             self.error = error.with_traceback(None)  # its frames would keep the work's arrays alive

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
-import faiss
 import numpy as np
 import pytest
 
@@ -46,11 +45,8 @@ def way_of_noticing(request, monkeypatch):
 
 
 @pytest.fixture
-def two_threads():
-    usual = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(2)
-    yield
-    faiss.omp_set_num_threads(usual)
+def two_threads(set_threads):
+    set_threads(2)
 
 
 @contextmanager

@@ -82,11 +82,11 @@ def take_cluster(problem: Problem, members: np.ndarray, spare: np.ndarray) -> in
 
     About one centre for all, bytes could not tell the rows of such a cluster apart.
     """
-    queries, tuning = problem.queries, problem.tuning
-    squares, leader, mean, near = views.viewed_as(spare, np.float64), queries[members[0]], 0.0, 0
+    queries, tuning, leader = problem.queries, problem.tuning, problem.queries[members[0]]
+    squares, leader_square, mean, near = views.viewed_as(spare, np.float64), _dot(leader, leader), 0.0, 0
     for i in range(len(members)):
         query = queries[members[i]]
-        squares[i] = _dot(query, query) - 2 * _dot(query, leader) + _dot(leader, leader)
+        squares[i] = _dot(query, query) - 2 * _dot(query, leader) + leader_square
         mean += squares[i] / len(members)
     limit, others = tuning.cluster_share * mean, 0
     for i in range(len(members)):
